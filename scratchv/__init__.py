@@ -1,0 +1,5 @@
+"""ScratchV: a neural-network compiler."""
+
+from scratchv.errors import ScratchVError
+
+__all__ = ["ScratchVError"]

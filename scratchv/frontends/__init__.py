@@ -1,0 +1,1 @@
+"""A file in, a graph-level program out. The only code that knows the formats."""

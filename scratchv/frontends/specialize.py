@@ -1,0 +1,24 @@
+"""How an importer asks for what only a run can tell it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from scratchv.errors import UnsupportedError
+from scratchv.ir.interface import Port
+
+
+class NeedsSpecialization(UnsupportedError):
+    """Symbols cannot decide a rank, a type or a size, but the inputs of a run would.
+
+    `compile` catches it and imports again for each run, passing the importer `values` for the
+    inputs named here, and `shapes` for every input if `shapes` is set. The importer sets `inputs`
+    and `outputs` to the ports as the file declares them.
+    """
+
+    def __init__(self, message: str, values: Iterable[str] = (), shapes: bool = False) -> None:
+        super().__init__(message)
+        self.values = tuple(values)
+        self.shapes = shapes
+        self.inputs: tuple[Port, ...] = ()
+        self.outputs: tuple[Port, ...] = ()

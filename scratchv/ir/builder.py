@@ -1,0 +1,189 @@
+"""`IRBuilder`: `Emitter` places instructions, `OpMethods` names the ops, and this adds control."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from scratchv.errors import IRError
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.emitter import Operand
+from scratchv.ir.expr import Dim, Expr, symbol
+from scratchv.ir.op_methods import OpMethods, _dims
+from scratchv.ir.opcodes import OpCode
+from scratchv.ir.ops.reduction import COMBINERS
+from scratchv.ir.types import BasicBlock, Function, Instruction, Type, Value
+
+Body: TypeAlias = Callable[..., Sequence[Value]]
+
+
+class IRBuilder(OpMethods):
+    """Builds a program. Methods return values, so calls nest: `b.relu(b.add(x, 1))`."""
+
+    def ret(self, *values: Value) -> Instruction:
+        return self.emit(OpCode.RETURN, values)
+
+    def br(self, target: BasicBlock, *arguments: Value) -> Instruction:
+        return self.emit(OpCode.BR, arguments, targets=[target])
+
+    def br_if(self, condition: Value, then: BasicBlock, otherwise: BasicBlock) -> Instruction:
+        return self.emit(OpCode.BR_IF, [condition], targets=[then, otherwise])
+
+    def call(
+        self, callee: Function, arguments: Sequence[Value] = (), layers: Sequence[str] = ()
+    ) -> tuple[Value, ...]:
+        types = [value.type for value in callee.returned]
+        return self.emit(
+            OpCode.CALL, arguments, types=types, callee=callee.name, layers=tuple(layers)
+        ).results
+
+    def bind(self, size: Value, bound: Dim, name: str = "n") -> Expr:
+        """A new symbol, for use in shapes, that holds a size found at run time: 0 to `bound`."""
+        self._scope()
+        name = f"{name}__{self.function.fresh_name()[1:] if self.function else next(self._numbers)}"
+        self.emit(OpCode.BIND, [size], symbol=name, bound=_dims([bound])[0])
+        return symbol(name, 0, bound)
+
+    def _region(self, types: Sequence[Type]) -> BasicBlock:
+        self._scope()
+        return BasicBlock("", [self._value(type_) for type_ in types])
+
+    def _close(self, opcode: OpCode, values: Sequence[Value], like: Sequence[Value]) -> None:
+        given, wanted = ([value.type for value in group] for group in (values, like))
+        if given != wanted:
+            found, expected = (", ".join(map(str, types)) or "nothing" for types in (given, wanted))
+            raise IRError(f"a region hands on {found}, where {expected} is expected")
+        self.emit(opcode, values)
+
+    def for_(
+        self, start: Value | Dim, stop: Value | Dim, initial: Sequence[Value], body: Body
+    ) -> tuple[Value, ...]:
+        """A counted loop. `body(counter, *carried)` returns the next carried values."""
+        limits = self._coerce(start, stop, default=DataType.INDEX)
+        region = self._region([limits[0].type, *(value.type for value in initial)])
+        with self._inside(region):
+            self._close(OpCode.ENDFOR, body(*region.parameters), initial)
+        return self.emit(OpCode.FOR, [*limits, *initial], regions=[region]).results
+
+    def repeat(self, count: Dim, initial: Sequence[Value], body: Body) -> tuple[Value, ...]:
+        """As `for_` from 0, with the counter as an index expression that knows its range."""
+        if count in (0, 1):
+            return tuple(body(0, *initial) if count else initial)
+
+        def step(counter: Value, *carried: Value) -> Sequence[Value]:
+            return body(self.as_dim(counter, 0, count - 1), *carried)
+
+        return self.for_(0, count, initial, step)
+
+    @contextmanager
+    def loop(self, stop: Dim, start: Dim = 0) -> Iterator[Dim]:
+        """A loop that carries nothing: `with build.loop(rows) as row:`."""
+        if stop - start == 1:
+            yield start
+            return
+        limits = self.index(start), self.index(stop)
+        region = self._region([Type(DataType.INDEX)])
+        with self._inside(region):
+            yield self.as_dim(region.parameters[0], start, stop - 1)
+            self.emit(OpCode.ENDFOR)
+        self.emit(OpCode.FOR, limits, regions=[region])
+
+    @contextmanager
+    def parallel(self, tasks: Dim) -> Iterator[tuple[Dim, Dim]]:
+        """A loop whose turns may run at once. Gives the task's number and its worker's."""
+        limits = self.index(0), self.index(tasks)
+        region = self._region([Type(DataType.INDEX)] * 2)
+        with self._inside(region, share=False):
+            task, worker = region.parameters
+            yield self.as_dim(task, 0, tasks - 1), self.as_dim(worker, 0)
+            self.emit(OpCode.ENDFOR)
+        self.emit(OpCode.FOR, limits, regions=[region], parallel=True)
+
+    def if_(self, condition: Value, then: Body, otherwise: Body = tuple) -> tuple[Value, ...]:
+        """Both branches return values of the same types."""
+        first, second = self._region([]), self._region([])
+        with self._inside(first, hoist=False):
+            results = then()
+            self.emit(OpCode.YIELD, results)
+        with self._inside(second, hoist=False):
+            self._close(OpCode.YIELD, otherwise(), results)
+        types = [value.type for value in results]
+        return self.emit(OpCode.IF, [condition], regions=[first, second], types=types).results
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """An `if` with no results and no other branch."""
+        first, second = self._region([]), self._region([])
+        second.insert(Instruction(OpCode.YIELD, origin=self.origin))
+        with self._inside(first, hoist=False):
+            yield
+            self.emit(OpCode.YIELD)
+        self.emit(OpCode.IF, [condition], regions=[first, second], types=[])
+
+    def while_(
+        self, initial: Sequence[Value], condition: Callable[..., Value], body: Body
+    ) -> tuple[Value, ...]:
+        """Both functions take the carried values. `body` returns the next ones."""
+        test, step = (self._region([value.type for value in initial]) for _ in range(2))
+        with self._inside(test):
+            self._close(OpCode.YIELD, [condition(*test.parameters)], [Value("", DataType.BOOL)])
+        with self._inside(step):
+            self._close(OpCode.YIELD, body(*step.parameters), initial)
+        return self.emit(OpCode.WHILE, initial, regions=[test, step]).results
+
+    def compute(self, shape: Sequence[Dim], element: Callable[..., Operand]) -> Value:
+        """The tensor whose element at each index is the scalar `element(*index)`.
+
+        The lambda gets index expressions, reads tensors with `element`, and may use any
+        elementwise op, `reduce_over` and `repeat`.
+        """
+        shape = _dims(shape)
+        region = self._region([Type(DataType.INDEX)] * len(shape))
+        with self._inside(region, share=False):
+            spans = zip(region.parameters, shape, strict=True)
+            (result,) = self._coerce(element(*(self.as_dim(i, 0, size - 1) for i, size in spans)))
+            if result.rank:
+                raise IRError(f"a compute's lambda must give a scalar, not {result.type}")
+            self.emit(OpCode.YIELD, [result])
+        inner = list(region.walk())
+        defined = {value for instruction in inner for value in instruction.results}
+        outer = dict.fromkeys(v for i in inner for v in i.operands if v not in defined)
+        parameters = {value: region.add_parameter(self._value(value.type)) for value in outer}
+        for instruction in inner:
+            instruction.set_operands([parameters.get(v, v) for v in instruction.operands])
+        return self.emit(
+            OpCode.COMPUTE, list(outer), regions=[region], shape=shape, dtype=result.dtype
+        ).result
+
+    def reduce_over(self, kind: str, extents: Sequence[Dim], term: Callable[..., Value]) -> Value:
+        """The `sum`, `product`, `max` or `min` of `term(*index)` over a box of indices."""
+        combiner = COMBINERS[kind]
+        # The term's type is known only once it is built, so the sums take theirs afterwards.
+        limits = [(self.index(0), self.index(extent)) for extent in extents]
+
+        def nest(index: tuple[Dim, ...], start: Callable[[Type], Value]) -> Value:
+            if len(index) == len(extents):
+                value = term(*index)
+                if value.dtype is DataType.FLOAT16:
+                    halves.append(value)
+                    value = self.cast(value, DataType.FLOAT32)
+                return self.op(combiner.opcode, start(value.type), value)
+            extent = extents[len(index)]
+            if extent == 1:
+                return nest((*index, 0), start)
+            region = self._region([Type(DataType.INDEX)])
+            with self._inside(region):
+                counter = self.as_dim(region.parameters[0], 0, extent - 1)
+                result = nest((*index, counter), lambda t: region.add_parameter(self._value(t)))
+                self.emit(OpCode.ENDFOR, [result])
+            operands = [*limits[len(index)], start(result.type)]
+            return self.emit(OpCode.FOR, operands, regions=[region]).result
+
+        def identity(type_: Type) -> Value:
+            scalar = self.constant(combiner.identity(type_.dtype), type_.dtype)
+            return self.broadcast(scalar, type_.shape)
+
+        halves: list[Value] = []
+        result = nest((), identity)
+        return self.cast(result, DataType.FLOAT16) if halves else result

@@ -1,0 +1,178 @@
+"""What a program takes and gives, and the check of a caller's arrays against it.
+
+A program's `attrs` hold the interface. `inputs` and `outputs` give each port's name and
+quantisation; without them, ports take the names of the entry's parameters and results. `state`
+holds the first values of the entry's last parameters, which its last results replace on each run.
+
+Lowering adds the types, which buffers no longer show, and `arena_bytes`. The entry then takes:
+the arena; a buffer for each input, state, output and next state; if there are `bounds`, an i64
+buffer that receives each of those symbols; and the value of each of `symbols`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scratchv.errors import InputError, IRError
+from scratchv.ir.dtypes import Array, DataType
+from scratchv.ir.expr import Dim, free_symbols, substitute, symbol_name
+from scratchv.ir.shapes import Shape, format_shape
+from scratchv.ir.types import Program, Type, Value
+
+
+class Quantization(NamedTuple):
+    """A stored integer `q` stands for `scale * (q - zero_point)`."""
+
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a model."""
+
+    name: str
+    dtype: DataType
+    shape: Shape
+    quantization: Quantization | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {Type(self.dtype, self.shape)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Interface:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    state: tuple[Array, ...] = ()
+    arena_bytes: Dim | None = None  # None until the program is lowered
+    bounds: Mapping[str, Dim] = field(default_factory=dict)  # output sizes that depend on data
+
+    @property
+    def symbols(self) -> list[str]:
+        """The symbols that the inputs' shapes decide."""
+        return free_symbols(*(dim for port in self.inputs for dim in port.shape))
+
+    @staticmethod
+    def of(program: Program) -> Interface:
+        attrs, entry = program.attrs, program.entry
+        try:
+            state = tuple(attrs.get("state", ()))
+            if "arena_bytes" in attrs:
+                inputs, outputs = (tuple(map(_port, attrs[k])) for k in ("inputs", "outputs"))
+                bounds = dict(attrs.get("bounds", {}))
+                return Interface(inputs, outputs, state, attrs["arena_bytes"], bounds)
+            taken, given = (v[: len(v) - len(state)] for v in (entry.parameters, entry.returned))
+            return Interface(
+                _ports(taken, attrs.get("inputs")), _ports(given, attrs.get("outputs")), state
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise IRError(f"the program's interface does not fit @{entry.name}: {error}") from None
+
+    def attach(self, program: Program) -> None:
+        lowered = self.arena_bytes is not None
+        program.attrs["inputs"] = tuple(_record(port, lowered) for port in self.inputs)
+        program.attrs["outputs"] = tuple(_record(port, lowered) for port in self.outputs)
+        if self.state:
+            program.attrs["state"] = self.state
+        if lowered:
+            program.attrs["arena_bytes"] = self.arena_bytes
+        if self.bounds:
+            program.attrs["bounds"] = dict(self.bounds)
+
+    def accept(self, inputs: Mapping[str, Any]) -> tuple[list[Array], dict[str, int]]:
+        """The inputs as contiguous arrays in order, and the value of each symbol."""
+        if not isinstance(inputs, Mapping):
+            raise InputError(f"inputs must map names to arrays; got {type(inputs).__name__}")
+        names = [port.name for port in self.inputs]
+        problems = [f'the model has no input "{name}"' for name in inputs if name not in names]
+        problems += [f'the input "{name}" is missing' for name in names if name not in inputs]
+        if problems:
+            expected = ", ".join(map(str, self.inputs)) or "none"
+            raise InputError(f"{'; '.join(problems)}. Its inputs are: {expected}")
+        arrays = [_as_array(port, inputs[port.name]) for port in self.inputs]
+        return arrays, self._solve([array.shape for array in arrays])
+
+    def _solve(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        deciders: dict[str, str] = {}
+        for port, shape in zip(self.inputs, shapes, strict=True):
+            for dim, size in zip(port.shape, shape, strict=False):
+                if name := symbol_name(dim):
+                    decider = deciders.setdefault(name, port.name)
+                    if sizes.setdefault(name, size) != size:
+                        raise InputError(
+                            f'the inputs disagree about {name}: "{decider}" makes it '
+                            f'{sizes[name]}, and "{port.name}" makes it {size}'
+                        )
+        for port, shape in zip(self.inputs, shapes, strict=True):
+            if tuple(substitute(dim, sizes) for dim in port.shape) != shape:
+                raise InputError(
+                    f'the input "{port.name}" has the shape {format_shape(shape)}, '
+                    f"but the model expects {format_shape(port.shape)}"
+                )
+        return sizes
+
+
+def _as_array(port: Port, given: Any) -> Array:
+    wanted = port.dtype.numpy
+    try:
+        array = np.asarray(given)
+        # Python's numbers have no width of their own, so they take the port's.
+        if not hasattr(given, "dtype") and array.dtype.kind in (
+            "biuf" if port.dtype.is_float else "iu"
+        ):
+            array = array if wanted.kind == "b" else np.array(given, wanted)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f'the input "{port.name}" is not an array of {wanted}: {error}') from None
+    if array.dtype != wanted and array.dtype.newbyteorder() != wanted:
+        raise InputError(
+            f'the input "{port.name}" has the type {array.dtype}, but the model expects {wanted}'
+        )
+    return np.require(array, wanted, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _port(record: Mapping[str, Any], value: Value | None = None) -> Port:
+    scaled = Quantization(record["scale"], record["zero_point"]) if "scale" in record else None
+    dtype, shape = (value.dtype, value.shape) if value else (record["dtype"], record["shape"])
+    return Port(record["name"], dtype, tuple(shape), scaled)
+
+
+def _ports(
+    values: Sequence[Value], records: Sequence[Mapping[str, Any]] | None
+) -> tuple[Port, ...]:
+    if records is None:
+        names: dict[str, None] = {}
+        for value in values:
+            name = value.name[1:]
+            while name in names:
+                name += "_"
+            names[name] = None
+        records = [{"name": name} for name in names]
+    return tuple(_port(record, value) for record, value in zip(records, values, strict=True))
+
+
+def _record(port: Port, with_type: bool) -> dict[str, Any]:
+    record: dict[str, Any] = {"name": port.name}
+    if with_type:
+        record |= {"dtype": port.dtype, "shape": port.shape}
+    if port.quantization:
+        record |= {"scale": float(port.quantization.scale)}
+        record |= {"zero_point": int(port.quantization.zero_point)}
+    return record
+
+
+def concrete_shape(shape: Shape, sizes: Mapping[str, int], what: str) -> tuple[int, ...]:
+    result = []
+    for dim in shape:
+        size = substitute(dim, sizes)
+        if not isinstance(size, int):
+            raise IRError(f"nothing decides {', '.join(free_symbols(size))} in the shape of {what}")
+        if size < 0:
+            raise InputError(f"the inputs are too small: {what} would have the size {dim} = {size}")
+        result.append(size)
+    return tuple(result)

@@ -1,0 +1,225 @@
+"""The reference meaning of a program at any level. A debugger: compiled models never use it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from scratchv.errors import InputError, IRError
+from scratchv.ir.dtypes import Array, DataType
+from scratchv.ir.expr import Expr, free_symbols, substitute
+from scratchv.ir.folding import evaluate
+from scratchv.ir.interface import Interface, concrete_shape
+from scratchv.ir.limits import MAX_NESTING, check_tensor_size
+from scratchv.ir.memory_model import Pointer
+from scratchv.ir.opcodes import OpCode
+from scratchv.ir.ops import OPS
+from scratchv.ir.shapes import upper_bound
+from scratchv.ir.types import BasicBlock, Function, Instruction, Program, Value
+
+Frame = dict[Value, Any]
+Observer = Callable[[Instruction, Sequence[Any]], None]
+
+
+def located(origin: str, message: str) -> str:
+    return f"{origin}: {message}" if origin else message
+
+
+def bind_message(instruction: Instruction) -> str:
+    bound = instruction.attrs["bound"]
+    return located(instruction.origin, f"a size or position is outside the range 0 to {bound}")
+
+
+class Interpreter:
+    """Runs a program, keeping its state between runs. `observer` sees each result."""
+
+    def __init__(self, program: Program, observer: Observer | None = None) -> None:
+        self.program = program
+        self.interface = Interface.of(program)
+        self.state = list(self.interface.state)
+        self._observer = observer
+        self._sizes: dict[str, int] = {}
+        self._call_depth = 0
+        self._in_compute = False
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        arrays, self._sizes = self.interface.accept(inputs)
+        self._call_depth, self._in_compute = 0, False
+        if self.interface.arena_bytes is None:
+            results = self._call(self.program.entry, [*arrays, *self.state])
+        else:
+            results = self._run_lowered([*arrays, *self.state])
+        owned = [np.array(result, order="C") for result in results]
+        ports = self.interface.outputs
+        self.state = owned[len(ports) :]
+        return {port.name: array for port, array in zip(ports, owned, strict=False)}
+
+    def _run_lowered(self, arrays: list[Array]) -> list[Array]:
+        interface = self.interface
+        assert interface.arena_bytes is not None
+
+        def allocate(shape: Sequence[Any], dtype: DataType, what: str) -> Pointer:
+            largest = tuple(upper_bound(dim, interface.bounds) for dim in shape)
+            sizes = concrete_shape(largest, self._sizes, what)
+            check_tensor_size(dtype, sizes, what)
+            return Pointer.allocate(math.prod(sizes), dtype)
+
+        types = [(port.shape, port.dtype, f'"{port.name}"') for port in interface.outputs]
+        types += [(a.shape, DataType.from_numpy(a.dtype), "the state") for a in self.state]
+        outputs = [allocate(*type_) for type_ in types]
+        found = np.zeros(len(interface.bounds), np.int64)
+        arguments = [
+            allocate([interface.arena_bytes], DataType.UINT8, "the arena"),
+            *(Pointer.to(a, DataType.from_numpy(a.dtype), writable=False) for a in arrays),
+            *outputs,
+            *([Pointer.to(found, DataType.INT64)] if interface.bounds else []),
+            *(np.array(self._sizes[name]) for name in interface.symbols),
+        ]
+        self._call(self.program.entry, arguments)
+        self._sizes.update(zip(interface.bounds, found.tolist(), strict=True))
+        results = []
+        for pointer, (shape, dtype, what) in zip(outputs, types, strict=True):
+            sizes = concrete_shape(shape, self._sizes, what)
+            results.append(pointer.memory.view(dtype.numpy)[: math.prod(sizes)].reshape(sizes))
+        return results
+
+    def _call(self, function: Function, arguments: Sequence[Any]) -> list[Any]:
+        if not function.basic_blocks:
+            return []
+        self._call_depth += 1
+        if self._call_depth > MAX_NESTING:
+            raise IRError(f"calls nest more than {MAX_NESTING} deep at @{function.name}")
+        frame: Frame = {}
+        block = function.body
+        values = self._block(block, arguments, frame)
+        while block.last.targets:
+            if block.last.opcode is OpCode.BR_IF:
+                block, values = block.last.targets[0 if values[0] else 1], []
+            else:
+                block = block.last.targets[0]
+            values = self._block(block, values, frame)
+        self._call_depth -= 1
+        return values
+
+    def _block(self, block: BasicBlock, arguments: Sequence[Any], frame: Frame) -> list[Any]:
+        """Runs a block, and returns its terminator's operands."""
+        frame.update(zip(block.parameters, arguments, strict=True))
+        instruction = block.label.next
+        while instruction is not None:
+            operands = [frame[operand] for operand in instruction.operands]
+            if OPS[instruction.opcode].terminator:
+                return operands
+            results = _HANDLERS.get(instruction.opcode, Interpreter._evaluate)(
+                self, instruction, operands, frame
+            )
+            frame.update(zip(instruction.results, results, strict=True))
+            if self._observer and not self._in_compute:
+                self._observer(instruction, results)
+            instruction = instruction.next
+        return []
+
+    def _resolve(self, attr: Any) -> Any:
+        if isinstance(attr, tuple):
+            return tuple(map(self._resolve, attr))
+        if isinstance(attr, Expr) and isinstance(attr := substitute(attr, self._sizes), Expr):
+            raise IRError(f"nothing decides the symbol {', '.join(free_symbols(attr))}")
+        return attr
+
+    def _shape(self, op: Instruction) -> tuple[int, ...]:
+        what = op.origin or op.result.name
+        shape = concrete_shape(op.result.shape, self._sizes, what)
+        check_tensor_size(op.result.dtype, shape, what)
+        return shape
+
+    def _evaluate(self, op: Instruction, operands: list[Any], _: Frame) -> list[Any]:
+        if op.result.is_buffer:  # only `select` gets here
+            return [operands[1] if operands[0] else operands[2]]
+        self._shape(op)
+        attrs = {name: self._resolve(value) for name, value in op.attrs.items()}
+        try:
+            return [evaluate(OPS[op.opcode], operands, attrs, op.result.dtype)]
+        except (ValueError, InputError) as error:  # symbolic sizes that turned out not to fit
+            raise InputError(located(op.origin, str(error))) from None
+
+    def _constant(self, op: Instruction, *_: Any) -> list[Any]:
+        array = op.attrs["value"]
+        return [Pointer.to(array, op.result.dtype, writable=False) if op.attrs["buffer"] else array]
+
+    def _compute(self, op: Instruction, operands: list[Any], _: Frame) -> list[Any]:
+        """Each scalar in the region is an array over the whole index space."""
+        shape = self._shape(op)
+        if 0 in shape:
+            return [np.empty(shape, op.result.dtype.numpy)]
+        self._in_compute = True
+        (result,) = self._block(op.regions[0], [*np.indices(shape, sparse=True), *operands], {})
+        self._in_compute = False
+        return [np.broadcast_to(result, shape)]
+
+    def _for(self, op: Instruction, operands: list[Any], frame: Frame) -> list[Any]:
+        start, stop, *carried = operands
+        worker = [np.array(0)] if op.attrs["parallel"] else []
+        for number in range(int(start.min()), int(stop.max())):
+            counter = np.array(number, start.dtype)
+            after = self._block(op.regions[0], [counter, *worker, *carried], frame)
+            if start.ndim or stop.ndim:  # in a `compute`, each element has its own range
+                active = (start <= counter) & (counter < stop)
+                after = [np.where(active, *pair) for pair in zip(after, carried, strict=True)]
+            carried = after
+        return carried
+
+    def _if(self, op: Instruction, operands: list[Any], frame: Frame) -> list[Any]:
+        return self._block(op.regions[0 if operands[0] else 1], [], frame)
+
+    def _while(self, op: Instruction, carried: list[Any], frame: Frame) -> list[Any]:
+        while self._block(op.regions[0], carried, frame)[0]:
+            carried = self._block(op.regions[1], carried, frame)
+        return carried
+
+    def _call_op(self, op: Instruction, operands: list[Any], _: Frame) -> list[Any]:
+        return self._call(self.program.function(op.attrs["callee"]), operands)
+
+    def _launch(self, op: Instruction, operands: list[Any], frame: Frame) -> list[Any]:
+        for task in range(int(operands[0])):
+            self._call_op(op, [np.array(task), np.array(0), *operands[1:]], frame)
+        return []
+
+    def _check(self, op: Instruction, operands: list[Any], _: Frame) -> list[Any]:
+        if not operands[0]:
+            raise InputError(located(op.origin, op.attrs["message"]))
+        return []
+
+    def _bind(self, op: Instruction, operands: list[Any], _: Frame) -> list[Any]:
+        if not 0 <= int(operands[0]) <= self._resolve(op.attrs["bound"]):
+            raise InputError(bind_message(op))
+        self._sizes[op.attrs["symbol"]] = int(operands[0])
+        return []
+
+    def _load(self, op: Instruction, operands: list[Any], _: Frame) -> list[Any]:
+        buffer, index, *mask = operands
+        return [buffer.load(np.asarray(index + op.attrs["offset"]), op.result.shape, *mask)]
+
+    def _store(self, op: Instruction, operands: list[Any], _: Frame) -> list[Any]:
+        value, buffer, index, *mask = operands
+        buffer.store(value, np.asarray(index + op.attrs["offset"]), *mask)
+        return []
+
+
+_HANDLERS: dict[OpCode, Callable[[Interpreter, Instruction, list[Any], Frame], list[Any]]] = {
+    OpCode.LOAD_CONST: Interpreter._constant,
+    OpCode.COMPUTE: Interpreter._compute,
+    OpCode.FOR: Interpreter._for,
+    OpCode.IF: Interpreter._if,
+    OpCode.WHILE: Interpreter._while,
+    OpCode.CALL: Interpreter._call_op,
+    OpCode.LAUNCH: Interpreter._launch,
+    OpCode.CHECK: Interpreter._check,
+    OpCode.BIND: Interpreter._bind,
+    OpCode.LOAD: Interpreter._load,
+    OpCode.STORE: Interpreter._store,
+    OpCode.ALLOCA: lambda _, op, *__: [Pointer.allocate(op.attrs["size"], op.attrs["dtype"])],
+    OpCode.VIEW: lambda _, op, args, __: [args[0].view(int(args[1]), op.attrs["dtype"])],
+    OpCode.PREFETCH: lambda *_: [],
+}

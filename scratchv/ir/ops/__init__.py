@@ -1,0 +1,18 @@
+"""The definition of every opcode, one file a family."""
+
+from scratchv.ir.ops import (  # noqa: F401  (importing a family defines its ops)
+    arithmetic,
+    compute,
+    contraction,
+    control,
+    conversion,
+    logic,
+    memory,
+    movement,
+    neural,
+    reduction,
+    transcendental,
+)
+from scratchv.ir.ops.definition import OPS, OpDefinition
+
+__all__ = ["OPS", "OpDefinition"]

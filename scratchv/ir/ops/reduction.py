@@ -1,0 +1,128 @@
+"""Ops that combine or order the elements along an axis."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scratchv.ir.dtypes import Array, DataType
+from scratchv.ir.expr import Dim
+from scratchv.ir.opcodes import OpCode
+from scratchv.ir.ops.definition import (
+    ANY_KIND,
+    FLAG,
+    GRAPH,
+    INT,
+    INTS,
+    NUMBERS,
+    Reader,
+    choice,
+    common_dtype,
+    define,
+    require,
+    require_axis,
+)
+from scratchv.ir.shapes import Index
+from scratchv.ir.types import Instruction, Type, Value
+
+
+class Combiner(NamedTuple):
+    opcode: OpCode
+    ufunc: np.ufunc
+    kinds: str
+
+    def identity(self, dtype: DataType) -> float:
+        if self.opcode in (OpCode.ADD, OpCode.MUL):
+            return int(self.opcode is OpCode.MUL)
+        return dtype.lowest if self.opcode is OpCode.MAX else dtype.highest
+
+
+COMBINERS = {
+    "sum": Combiner(OpCode.ADD, np.add, NUMBERS),
+    "product": Combiner(OpCode.MUL, np.multiply, NUMBERS),
+    "max": Combiner(OpCode.MAX, np.maximum, ANY_KIND),
+    "min": Combiner(OpCode.MIN, np.minimum, ANY_KIND),
+}
+
+
+def widen_halves(x: Array) -> Array:
+    """Sums of float16 are carried in float32."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x
+
+
+def _infer_reduce(x: Value, kind: str, axes: tuple[int, ...], keepdims: bool) -> Type:
+    require(list(axes) == sorted(set(axes)), f"the axes {list(axes)} must ascend")
+    for axis in axes:
+        require_axis(axis, x)
+    shape = [1 if a in axes else dim for a, dim in enumerate(x.shape) if keepdims or a not in axes]
+    return Type(common_dtype([x], COMBINERS[kind].kinds), tuple(shape))
+
+
+def _reduce(x: Array, kind: str, axes: tuple[int, ...], keepdims: bool) -> Any:
+    combiner = COMBINERS[kind]
+    start = combiner.identity(DataType.from_numpy(x.dtype))
+    dtype = np.float64 if x.dtype.kind == "f" else x.dtype
+    return combiner.ufunc.reduce(x, tuple(axes), dtype, keepdims=keepdims, initial=start)
+
+
+def _reduce_element(at: Reader, op: Instruction, index: Index) -> Value:
+    x, axes = op.operands[0], op.attrs["axes"]
+    if op.attrs["keepdims"]:
+        index = tuple(position for axis, position in enumerate(index) if axis not in axes)
+
+    def term(*inner: Dim) -> Value:
+        kept, reduced = iter(index), iter(inner)
+        return at.read(x, tuple(next(reduced if a in axes else kept) for a in range(x.rank)))
+
+    return at.build.reduce_over(op.attrs["kind"], [x.shape[axis] for axis in axes], term)
+
+
+def _infer_cumulate(x: Value, kind: str, axis: int) -> Type:
+    require_axis(axis, x)
+    return Type(common_dtype([x], COMBINERS[kind].kinds), x.shape)
+
+
+def _infer_argsort(x: Value, descending: bool) -> Type:
+    require(x.rank >= 1, "a scalar cannot be sorted")
+    common_dtype([x], NUMBERS)
+    return Type(DataType.INT64, x.shape)
+
+
+def _argsort(x: Array, descending: bool) -> Array:
+    if not descending:
+        return np.argsort(x, axis=-1, kind="stable")
+    mirrored: Array = x.shape[-1] - 1 - np.argsort(x[..., ::-1], axis=-1, kind="stable")
+    return mirrored[..., ::-1]
+
+
+define(
+    OpCode.REDUCE,
+    "reduction",
+    "Combines the elements along `axes`, in any order; also across a vector's lanes",
+    1,
+    attrs={"kind": choice(*COMBINERS), "axes": INTS, "keepdims": FLAG},
+    infer=_infer_reduce,
+    evaluate=_reduce,
+    element=_reduce_element,
+)
+define(
+    OpCode.CUMULATE,
+    "reduction",
+    "The running sum, product, maximum or minimum along `axis`, inclusive",
+    1,
+    attrs={"kind": choice(*COMBINERS), "axis": INT},
+    levels=GRAPH,
+    infer=_infer_cumulate,
+    evaluate=lambda x, kind, axis: COMBINERS[kind].ufunc.accumulate(widen_halves(x), axis),
+)
+define(
+    OpCode.ARGSORT,
+    "reduction",
+    "The positions that sort the last axis; ties keep their order, and NaN is the largest",
+    1,
+    attrs={"descending": FLAG},
+    levels=GRAPH,
+    infer=_infer_argsort,
+    evaluate=_argsort,
+)

@@ -1,0 +1,381 @@
+"""The IR's structure: `Program → Function → BasicBlock → Instruction`, joined by `Value`s."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+from scratchv.errors import IRError
+from scratchv.ir.dtypes import Array, DataType
+from scratchv.ir.expr import Dim, product
+from scratchv.ir.opcodes import OpCode
+from scratchv.ir.shapes import Shape, format_shape
+
+_LOAD_CONST = OpCode.LOAD_CONST
+
+
+class Level(Enum):
+    """A set of legal opcodes and types."""
+
+    GRAPH = "graph"
+    LOOP = "loop"
+    CFG = "cfg"
+
+
+class Type(NamedTuple):
+    """A tensor, or a pointer to memory. A scalar has rank 0, and a vector has rank 1."""
+
+    dtype: DataType
+    shape: Shape = ()
+    is_buffer: bool = False
+
+    def __str__(self) -> str:
+        if self.is_buffer:
+            return f"buffer<{self.dtype}>"
+        return f"{self.dtype}{format_shape(self.shape) if self.shape else ''}"
+
+
+class Value:
+    """The result of one instruction. Names are for people: only identity tells values apart."""
+
+    __slots__ = ("_users", "dtype", "instruction", "is_buffer", "name", "shape")
+
+    def __init__(
+        self,
+        name: str,
+        dtype: DataType = DataType.FLOAT32,
+        shape: Sequence[Dim] = (),
+        is_buffer: bool = False,
+    ) -> None:
+        self.name = name if name.startswith("%") else f"%{name}"
+        self.dtype = dtype
+        self.shape: Shape = tuple(shape)
+        self.is_buffer = is_buffer
+        self.instruction: Instruction | None = None
+        self._users: dict[Instruction, None] = {}
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.type}"
+
+    @property
+    def type(self) -> Type:
+        return Type(self.dtype, self.shape, self.is_buffer)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    @property
+    def constant(self) -> bool:
+        return self.instruction is not None and self.instruction.opcode is _LOAD_CONST
+
+    @property
+    def const_value(self) -> Array | None:
+        """The constant's array, held by reference: never write to it."""
+        source = self.instruction
+        return source.attrs["value"] if source and source.opcode is _LOAD_CONST else None
+
+    @property
+    def users(self) -> list[Instruction]:
+        """The instructions that read this value, once each, in the order they began to."""
+        return list(self._users)
+
+    @property
+    def user_count(self) -> int:
+        return len(self._users)
+
+    @property
+    def uses(self) -> list[tuple[Instruction, int]]:
+        """Each reader with the operand position that it reads this value at."""
+        return [
+            (user, position)
+            for user in self._users
+            for position, operand in enumerate(user.operands)
+            if operand is self
+        ]
+
+    def produced_by(self, opcode: OpCode) -> Instruction | None:
+        source = self.instruction
+        return source if source is not None and source.opcode is opcode else None
+
+    def replace_uses(self, replacement: Value) -> None:
+        for user in self.users:
+            user.set_operands([replacement if old is self else old for old in user.operands])
+
+
+class Instruction:
+    """One operation. `regions` are the blocks nested in it; `targets` are where it branches to."""
+
+    __slots__ = (
+        "attrs",
+        "block",
+        "next",
+        "opcode",
+        "operands",
+        "origin",
+        "previous",
+        "regions",
+        "results",
+        "targets",
+    )
+
+    def __init__(
+        self,
+        opcode: OpCode,
+        operands: Iterable[Value] = (),
+        results: Iterable[Value] = (),
+        attrs: dict[str, Any] | None = None,
+        regions: Iterable[BasicBlock] = (),
+        targets: Iterable[BasicBlock] = (),
+        origin: str = "",
+    ) -> None:
+        self.opcode = opcode
+        self.operands = tuple(operands)
+        self.results = tuple(results)
+        self.attrs: dict[str, Any] = {} if attrs is None else attrs
+        self.regions = tuple(regions)
+        self.targets = tuple(targets)
+        self.origin = origin  # the model's node or the DSL's line
+        self.block: BasicBlock | None = None
+        self.previous: Instruction | None = None
+        self.next: Instruction | None = None
+        for operand in self.operands:
+            operand._users[self] = None
+        for result in self.results:
+            result.instruction = self
+        for region in self.regions:
+            region.parent = self
+
+    def __repr__(self) -> str:
+        results = ", ".join(result.name for result in self.results)
+        operands = ", ".join(operand.name for operand in self.operands)
+        return f"{results}{' = ' if results else ''}{self.opcode} {operands}".rstrip()
+
+    @property
+    def result(self) -> Value:
+        if len(self.results) != 1:
+            raise IRError(f"`{self}` has {len(self.results)} results, not one")
+        return self.results[0]
+
+    @property
+    def owner(self) -> Instruction | None:
+        """The instruction whose region holds this one."""
+        parent = self.block.parent if self.block else None
+        return parent if isinstance(parent, Instruction) else None
+
+    def set_operands(self, operands: Iterable[Value]) -> None:
+        operands = tuple(operands)
+        for old in set(self.operands).difference(operands):
+            del old._users[self]
+        for new in operands:
+            new._users[self] = None
+        self.operands = operands
+
+    def captures(self) -> list[Value]:
+        """The outer values that this instruction's regions read."""
+        inner = [nested for region in self.regions for nested in region.walk()]
+        defined = {result for nested in inner for result in nested.results}
+        return list(dict.fromkeys(v for i in inner for v in i.operands if v not in defined))
+
+    def detach(self) -> None:
+        """Takes the instruction out of its block, keeping its operands and its users."""
+        block = self.block
+        if block is None:
+            return
+        if self.previous is None:
+            raise IRError("a block's label cannot be moved or erased")
+        self.previous.next = self.next
+        if self.next is None:
+            block.last = self.previous
+        else:
+            self.next.previous = self.previous
+        self.block = self.previous = self.next = None
+
+    def move_before(self, other: Instruction) -> None:
+        if other.block is None:
+            raise IRError(f"`{other}` is in no block")
+        if other is not self:
+            other.block.insert(self, before=other)
+
+    def move_after(self, other: Instruction) -> None:
+        if other.block is None:
+            raise IRError(f"`{other}` is in no block")
+        if self not in (other, other.next):
+            other.block.insert(self, before=other.next)
+
+    def erase(self) -> None:
+        """Removes the instruction and its regions. Its results must have no users left."""
+        for result in self.results:
+            if result._users:
+                raise IRError(f"cannot erase `{self}`: `{result.users[0]}` still reads it")
+        self.detach()
+        self.set_operands(())
+        for nested in [nested for region in self.regions for nested in region.walk()]:
+            nested.set_operands(())
+            nested.block = None
+
+    def replace_with(self, *values: Value) -> None:
+        """Redirects each result's users to the matching value, then erases the instruction."""
+        for result, value in zip(self.results, values, strict=True):
+            result.replace_uses(value)
+        self.erase()
+
+
+class BasicBlock:
+    """A list of instructions. It opens with a `LABEL`, whose results are its parameters."""
+
+    __slots__ = ("label", "last", "name", "parent")
+
+    def __init__(self, name: str = "", parameters: Iterable[Value] = ()) -> None:
+        self.name = name
+        self.parent: Function | Instruction | None = None
+        self.label = Instruction(OpCode.LABEL, results=parameters)
+        self.label.block = self
+        self.last = self.label
+
+    def __repr__(self) -> str:
+        return f"<block {self.name}>"
+
+    @property
+    def parameters(self) -> tuple[Value, ...]:
+        return self.label.results
+
+    def add_parameter(self, value: Value) -> Value:
+        value.instruction = self.label
+        self.label.results += (value,)
+        return value
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        """A snapshot, label first."""
+        found = []
+        instruction: Instruction | None = self.label
+        while instruction is not None:
+            found.append(instruction)
+            instruction = instruction.next
+        return found
+
+    def __iter__(self) -> Iterator[Instruction]:
+        """Safe while editing: skips what was erased or moved away, and what is inserted."""
+        return (instruction for instruction in self.instructions if instruction.block is self)
+
+    @property
+    def function(self) -> Function | None:
+        parent = self.parent
+        while isinstance(parent, Instruction):
+            parent = parent.block.parent if parent.block else None
+        return parent
+
+    def insert(self, instruction: Instruction, before: Instruction | None = None) -> None:
+        """Puts the instruction at the end, or before another, moving it if it has a place."""
+        if before is self.label:
+            raise IRError("nothing can come before a block's label")
+        if instruction.block is not None:
+            instruction.detach()
+        previous = self.last if before is None else before.previous
+        assert previous is not None
+        instruction.block, instruction.previous, instruction.next = self, previous, before
+        previous.next = instruction
+        if before is None:
+            self.last = instruction
+        else:
+            before.previous = instruction
+
+    def walk(self) -> Iterator[Instruction]:
+        """Every instruction in order, each before the contents of its regions."""
+        for instruction in self.instructions:
+            if instruction.block is self:
+                yield instruction
+                for region in instruction.regions:
+                    yield from region.walk()
+
+
+class Function:
+    """Blocks, of which the first is entered. That block's parameters are the function's."""
+
+    __slots__ = ("_counter", "attrs", "basic_blocks", "name", "program")
+
+    def __init__(self, name: str, attrs: dict[str, Any] | None = None) -> None:
+        self.name = name
+        self.attrs: dict[str, Any] = {} if attrs is None else attrs
+        self.basic_blocks: list[BasicBlock] = []
+        self.program: Program | None = None
+        self._counter = 0
+
+    def __repr__(self) -> str:
+        return f"<function @{self.name}>"
+
+    def add_block(self, block: BasicBlock) -> BasicBlock:
+        block.parent = self
+        self.basic_blocks.append(block)
+        return block
+
+    @property
+    def body(self) -> BasicBlock:
+        return self.basic_blocks[0]
+
+    @property
+    def parameters(self) -> tuple[Value, ...]:
+        return self.body.parameters if self.basic_blocks else ()
+
+    @property
+    def returned(self) -> tuple[Value, ...]:
+        """The operands of the first `RETURN`."""
+        ends = (block.last for block in self.basic_blocks)
+        return next((end.operands for end in ends if end.opcode is OpCode.RETURN), ())
+
+    def fresh_name(self) -> str:
+        self._counter += 1
+        return f"%{self._counter}"
+
+    def walk(self) -> Iterator[Instruction]:
+        for block in list(self.basic_blocks):
+            yield from block.walk()
+
+
+class Program:
+    """Functions, of which the first is the entry. `attrs` describes the model's interface."""
+
+    __slots__ = ("_by_name", "attrs", "functions")
+
+    def __init__(self, attrs: dict[str, Any] | None = None) -> None:
+        self.functions: list[Function] = []
+        self.attrs: dict[str, Any] = {} if attrs is None else attrs
+        self._by_name: dict[str, Function] = {}
+
+    def add_function(self, function: Function) -> Function:
+        if function.name in self._by_name:
+            raise IRError(f"there is already a function @{function.name}")
+        function.program = self
+        self.functions.append(function)
+        self._by_name[function.name] = function
+        return function
+
+    def remove_functions(self, functions: Iterable[Function]) -> None:
+        for function in list(functions):
+            del self._by_name[function.name]
+            function.program = None
+        self.functions = [function for function in self.functions if function.program is self]
+
+    def has_function(self, name: str) -> bool:
+        return name in self._by_name
+
+    def function(self, name: str) -> Function:
+        if name not in self._by_name:
+            raise IRError(f"there is no function @{name}")
+        return self._by_name[name]
+
+    @property
+    def entry(self) -> Function:
+        if not self.functions:
+            raise IRError("the program has no function")
+        return self.functions[0]
+
+    def walk(self) -> Iterator[Instruction]:
+        for function in list(self.functions):
+            yield from function.walk()

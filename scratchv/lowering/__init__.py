@@ -1,0 +1,1 @@
+"""From level to level: fusion, schedules, register tiles and the memory plan."""
