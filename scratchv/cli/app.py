@@ -1,0 +1,59 @@
+"""The `scratchv` command: its table of subcommands, and how errors become exit statuses.
+
+Every command's module is imported on each start, so it imports anything heavy when it runs.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from scratchv.errors import ScratchVError
+
+COMMANDS = ()
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in COMMANDS:
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"scratchv {version('scratchv')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compile neural networks (ONNX, TFLite or a small DSL) to native code."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0, 1 for a bad input or a failed check, or 2 for bad usage."""
+    try:
+        app(arguments, prog_name="scratchv")
+    except ScratchVError as error:
+        _fail(str(error))
+    except MemoryError:
+        _fail("there is not enough memory")
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(1)

@@ -1,0 +1,52 @@
+"""Writing files so that a failure leaves no partial output, and the old output intact."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from scratchv.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` if the block ends without an exception."""
+    if path.exists() and not path.is_file():  # a device or a pipe cannot be swapped
+        with path.open("wb") as file:
+            yield file
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            yield file
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_files(contents: Mapping[Path, bytes | str]) -> None:
+    """Makes any missing folders. No file takes its place until all of them are written."""
+    made: list[Path] = []
+    path = None
+    try:
+        with ExitStack() as stack:
+            for path, content in contents.items():
+                for folder in reversed(path.parents):
+                    if not folder.exists():
+                        folder.mkdir(exist_ok=True)
+                        made.append(folder)
+                file = stack.enter_context(replacing(path))
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+    except OSError as error:
+        for folder in reversed(made):
+            with suppress(OSError):
+                folder.rmdir()
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
