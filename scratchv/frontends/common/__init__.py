@@ -1,0 +1,1 @@
+"""Compositions of IR ops that more than one model format needs."""

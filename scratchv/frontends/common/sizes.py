@@ -1,0 +1,182 @@
+"""Making shapes agree. What the symbols cannot prove becomes a check at run time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from scratchv.errors import ModelError
+from scratchv.ir.builder import IRBuilder
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.expr import Dim, as_atom, maximum, proves_le, terms_of
+from scratchv.ir.shapes import Shape, format_shape, with_axis
+from scratchv.ir.types import Value
+
+_LONGEST_STORED_IOTA = 1 << 16
+
+
+def size_value(build: IRBuilder, dim: Dim, dtype: DataType = DataType.INT64) -> Value:
+    """A dimension as a scalar."""
+    return build.cast(build.constant(dim, DataType.INT64), dtype)
+
+
+def iota(build: IRBuilder, count: Dim, dtype: DataType = DataType.INT64) -> Value:
+    """The vector 0, 1, ..., `count` - 1."""
+    if isinstance(count, int) and count <= _LONGEST_STORED_IOTA:
+        return build.constant(np.arange(count), dtype)
+    return build.compute([count], lambda i: build.cast(build.index(i), dtype))
+
+
+def along(build: IRBuilder, vector: Value, axis: int, rank: int) -> Value:
+    """A vector, shaped to broadcast along `axis` of a tensor of `rank` dimensions."""
+    return build.reshape(vector, (vector.size, *(1,) * (rank - axis - 1)))
+
+
+def filled(build: IRBuilder, shape: Sequence[Dim], fill: float, dtype: DataType) -> Value:
+    return build.broadcast(build.constant(fill, dtype), shape)
+
+
+def require_le(build: IRBuilder, first: Dim, second: Dim, message: str) -> None:
+    if proves_le(second + 1, first):
+        raise ModelError(message)
+    if not proves_le(first, second):
+        build.check(build.le(size_value(build, first), size_value(build, second)), message)
+
+
+def equal_size(build: IRBuilder, first: Dim, second: Dim, message: str) -> Dim:
+    """The simpler of two sizes that must be equal."""
+    if first == second:
+        return first
+    if isinstance(first - second, int):
+        raise ModelError(message)
+    build.check(build.eq(size_value(build, first), size_value(build, second)), message)
+    return min(first, second, key=lambda dim: 0 if isinstance(dim, int) else len(str(dim)))
+
+
+def conform(build: IRBuilder, x: Value, shape: Sequence[Dim], role: str = "the input") -> Value:
+    """`x`, typed with the shape that it must have."""
+    if x.shape == tuple(shape):
+        return x
+    message = f"{role} has the shape {format_shape(x.shape)}, but needs {format_shape(shape)}"
+    if x.rank != len(shape):
+        raise ModelError(message)
+    for own, wanted in zip(x.shape, shape, strict=True):
+        equal_size(build, own, wanted, message)
+    return build.slice(x, (0,) * x.rank, shape)
+
+
+def concat(build: IRBuilder, parts: Sequence[Value], axis: int) -> Value:
+    shape = parts[0].shape
+    for part in parts[1:]:
+        message = f"cannot join {parts[0].type} and {part.type} along axis {axis}"
+        if part.rank != len(shape):
+            raise ModelError(message)
+        pairs = zip(with_axis(shape, axis, 0), with_axis(part.shape, axis, 0), strict=True)
+        shape = tuple(equal_size(build, first, second, message) for first, second in pairs)
+    filling = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+    fitted = [conform(build, part, with_axis(shape, axis, part.shape[axis])) for part in filling]
+    return build.concat(fitted, axis)
+
+
+def stack(build: IRBuilder, parts: Sequence[Value], axis: int) -> Value:
+    lifted = [build.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
+    return concat(build, lifted, axis)
+
+
+def move_axis(build: IRBuilder, x: Value, source: int, target: int) -> Value:
+    order = [axis for axis in range(x.rank) if axis != source % x.rank]
+    order.insert(target % x.rank, source % x.rank)
+    return build.transpose(x, order)
+
+
+def _at_least_either(dim: Dim, first: Dim, second: Dim) -> bool:
+    """Whether `dim >= min(first, second)`."""
+    atom = as_atom(dim)
+    if atom and atom.kind == "min":
+        return all(_at_least_either(side, first, second) for side in atom.arguments)
+    return proves_le(first, dim) or proves_le(second, dim)
+
+
+def _may_stretch(dim: Dim, target: Dim) -> bool:
+    """Whether `dim` can be 1 while `target` is not."""
+    terms = terms_of(dim - 1)
+    step = math.gcd(*(factor for monomial, factor in terms.items() if monomial))
+    if isinstance(dim, int) or terms.get((), 0) % step or proves_le(2, dim):
+        return dim == 1
+    return not (_at_least_either(dim, target, 2) and _at_least_either(target, dim, 1))
+
+
+def _meet(first: Dim, second: Dim) -> Dim:
+    """The size that two sizes broadcast to, if they do."""
+    if first in (1, second):
+        return second
+    if second == 1 or isinstance(first, int):
+        return first
+    if isinstance(second, int):
+        return second
+    stretches = _may_stretch(first, second), _may_stretch(second, first)
+    if all(stretches):
+        return maximum(first, second)  # so 0 against 1 fails its check, and is never wrong
+    if any(stretches):
+        return second if stretches[0] else first
+    return min(first, second, key=lambda dim: len(str(dim)))
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    """What shapes broadcast to, if they do; `fit` makes sure."""
+    rank = max(map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    return tuple(reduce(_meet, dims) for dims in zip(*padded, strict=True))
+
+
+def fit(build: IRBuilder, x: Value, shape: Shape) -> Value:
+    """`x` with each size either a literal 1 or that of `shape`, which it must broadcast to."""
+    if x.shape == shape:
+        return x
+    given = x.shape
+    offset = len(shape) - x.rank
+    for axis, dim in enumerate(given):
+        if offset >= 0 and dim in (1, shape[axis + offset]):
+            continue
+        message = f"the shape {format_shape(given)} does not broadcast to {format_shape(shape)}"
+        if offset < 0:
+            raise ModelError(message)
+        target = shape[axis + offset]
+        if target != 1 and _may_stretch(dim, target):
+            size = size_value(build, dim)
+            equal = build.eq(size, size_value(build, target))
+            build.check(build.or_(equal, build.eq(size, 1)), message)
+            x = build.gather(x, iota(build, target), axis)  # indices clamp, which repeats a 1
+        else:
+            equal_size(build, dim, target, message)
+            x = build.narrow(x, axis, 0, target)
+    return x
+
+
+def broadcastable(build: IRBuilder, *values: Value) -> list[Value]:
+    """The values, with shapes that an elementwise op accepts."""
+    shape = common_shape(*(value.shape for value in values))
+    return [fit(build, value, shape) for value in values]
+
+
+def expand(build: IRBuilder, x: Value, shape: Shape) -> Value:
+    return build.broadcast(fit(build, x, shape), shape)
+
+
+def matmul(build: IRBuilder, a: Value, b: Value) -> Value:
+    """NumPy's `matmul`: a vector is a row on the left, and a column on the right."""
+    if not (a.rank and b.rank):
+        raise ModelError(f"cannot multiply {a.type} and {b.type} as matrices")
+    left = build.reshape(a, (1, *a.shape)) if a.rank == 1 else a
+    right = build.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
+    (rows, depth), (inner, columns) = left.shape[-2:], right.shape[-2:]
+    message = f"{a.type} has {depth} columns, but {b.type} has {inner} rows"
+    depth = equal_size(build, depth, inner, message)
+    batch = common_shape(left.shape[:-2], right.shape[:-2])
+    left = fit(build, build.narrow(left, -1, 0, depth), (*batch, rows, depth))
+    right = fit(build, build.narrow(right, -2, 0, depth), (*batch, depth, columns))
+    kept = (*batch, *([rows] if a.rank > 1 else []), *([columns] if b.rank > 1 else []))
+    return build.reshape(build.matmul(left, right), kept)

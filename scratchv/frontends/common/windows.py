@@ -1,0 +1,143 @@
+"""Sliding windows: automatic padding, averages, and transposed convolution."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from scratchv.frontends.common.indexing import flip, pad_or_crop
+from scratchv.frontends.common.sizes import filled
+from scratchv.ir.builder import IRBuilder
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.expr import Dim, ceil_div, maximum
+from scratchv.ir.types import Value
+
+
+def same_pads(
+    sizes: Sequence[Dim],
+    kernel: Sequence[Dim],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    lower: bool = False,
+) -> list[Dim]:
+    """Every start, then every end, so that each output has `ceil(size / stride)` cells.
+
+    An odd cell goes at the end, or with `lower` at the start.
+    """
+    starts, ends = [], []
+    for size, taps, stride, dilation in zip(sizes, kernel, strides, dilations, strict=True):
+        needed = (ceil_div(size, stride) - 1) * stride + (taps - 1) * dilation + 1 - size
+        if isinstance(needed, int) or (taps - 1) * dilation == 0:
+            needed = maximum(needed, 0)
+        starts.append((maximum(needed, 0) + lower) // 2)
+        ends.append(needed - starts[-1])  # unclamped, so that the output's size simplifies
+    return [*starts, *ends]
+
+
+def window_counts(
+    build: IRBuilder,
+    sizes: Sequence[Dim],
+    kernel: Sequence[int],
+    dtype: DataType,
+    *,
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[Dim] = (),
+    channels_last: bool = False,
+) -> Value:
+    """How many cells of each window lie inside `sizes`: the divisor of an average pool."""
+    if all(pad == 0 for pad in pads):
+        return build.constant(math.prod(kernel), dtype)
+    ones = filled(build, (1, *sizes, 1) if channels_last else (1, 1, *sizes), 1, dtype)
+    return build.sumpool(
+        ones, kernel, strides=strides, dilations=dilations, pads=pads, channels_last=channels_last
+    )
+
+
+def conv_transpose(
+    build: IRBuilder,
+    x: Value,
+    weight: Value,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    crops: Sequence[Dim],
+    groups: int = 1,
+    zero_point: int = 0,
+) -> Value:
+    """Transposed convolution, channels first, by a weight `[filters, channels / groups, *kernel]`.
+
+    `crops` (every start, then every end; negative adds zeros) trim the full result. The outputs
+    at one remainder of the stride, a phase, are a plain convolution, so no zeros are multiplied.
+    """
+    rank, kernel = x.rank - 2, weight.shape[2:]
+    even = all(d == 1 and k % s == 0 for k, s, d in zip(kernel, strides, dilations, strict=True))
+    if even:
+        phases = _all_phases(build, x, weight, strides, groups, zero_point)
+    else:
+        phases = _phase_by_phase(build, x, weight, strides, dilations, groups, zero_point)
+    batch, filters, counts = x.shape[0], weight.shape[0], phases.shape[-rank:]
+    order = [axis for i in range(rank) for axis in (2 + rank + i, 2 + i)]
+    woven = build.transpose(
+        build.reshape(phases, (batch, filters, *strides, *counts)), [0, 1, *order]
+    )
+    sizes = [count * stride for count, stride in zip(counts, strides, strict=True)]
+    full = [
+        (x.shape[2 + i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 for i in range(rank)
+    ]
+    before = [0, 0, *(-crop for crop in crops[:rank])]
+    after = [0, 0, *(full[i] - sizes[i] - crops[rank + i] for i in range(rank))]
+    return pad_or_crop(build, build.reshape(woven, (batch, filters, *sizes)), before, after)
+
+
+def _all_phases(
+    build: IRBuilder, x: Value, weight: Value, strides: Sequence[int], groups: int, zero_point: int
+) -> Value:
+    """When the stride divides the kernel, the phases are the filters of one convolution."""
+    (filters, depth, *kernel), rank = weight.shape, len(strides)
+    taps = [size // stride for size, stride in zip(kernel, strides, strict=True)]
+    paired = [dim for pair in zip(taps, strides, strict=True) for dim in pair]
+    order = [0, *range(3, 2 + 2 * rank, 2), 1, *range(2, 2 + 2 * rank, 2)]
+    weight = build.transpose(build.reshape(weight, (filters, depth, *paired)), order)
+    weight = build.reshape(weight, (filters * math.prod(strides), depth, *taps))
+    for axis in range(2, 2 + rank):
+        weight = flip(build, weight, axis)
+    pads = [count - 1 for count in taps] * 2
+    return build.conv(x, weight, pads=pads, groups=groups, zero_point=zero_point)
+
+
+def _phase_by_phase(
+    build: IRBuilder,
+    x: Value,
+    weight: Value,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    groups: int,
+    zero_point: int,
+) -> Value:
+    axes = list(zip(weight.shape[2:], strides, dilations, strict=True))
+    extras = [(size - 1) * dilation // stride for size, stride, dilation in axes]
+    counts = [size + extra for size, extra in zip(x.shape[2:], extras, strict=True)]
+    shape = (x.shape[0], weight.shape[0], 1, *counts)
+
+    def convolve(phase: tuple[int, ...]) -> Value | None:
+        part, before, after, gaps = weight, [], [], []
+        for axis, (size, stride, dilation) in enumerate(axes):
+            assert isinstance(size, int)
+            taps = [tap for tap in range(size) if tap * dilation % stride == phase[axis]]
+            if not taps:
+                return None
+            common = math.gcd(stride, dilation)
+            part = build.narrow(part, 2 + axis, taps[-1], len(taps), step=-stride // common)
+            before.append(taps[-1] * dilation // stride)
+            after.append(extras[axis] - taps[0] * dilation // stride)
+            gaps.append(dilation // common)
+        y = build.conv(
+            x, part, pads=[*before, *after], dilations=gaps, groups=groups, zero_point=zero_point
+        )
+        return build.reshape(y, shape)
+
+    results = [convolve(phase) for phase in itertools.product(*map(range, strides))]
+    assert results[0] is not None  # tap 0 is in phase 0
+    zeros = filled(build, shape, 0, results[0].dtype)
+    return build.concat([result or zeros for result in results], 2)
