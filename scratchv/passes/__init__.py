@@ -1,1 +1,25 @@
 """The pass manager, the pattern driver, and the passes that stay within one level."""
+
+from scratchv.ir.custom import custom_op, custom_opcode
+from scratchv.passes import (  # noqa: F401  (importing a pass registers it)
+    canonicalize,
+    cse,
+    dce,
+    fold,
+    inline,
+    licm,
+    multiply_add,
+)
+from scratchv.passes.manager import run_passes
+from scratchv.passes.patterns import apply_patterns, pattern
+from scratchv.passes.registry import PassError, register_pass
+
+__all__ = [
+    "PassError",
+    "apply_patterns",
+    "custom_op",
+    "custom_opcode",
+    "pattern",
+    "register_pass",
+    "run_passes",
+]

@@ -1,0 +1,40 @@
+"""The symbols that instructions bind and mention."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from scratchv.ir import Expr, Instruction, OpCode
+from scratchv.ir.expr import Dim, free_symbols, substitute, symbol
+
+
+def bound_symbols(instructions: Iterable[Instruction]) -> list[str]:
+    return [op.attrs["symbol"] for op in instructions if op.opcode is OpCode.BIND]
+
+
+def mentioned_symbols(op: Instruction) -> list[str]:
+    """The symbols in its results' types and its attributes."""
+    dims = [dim for result in op.results for dim in result.shape]
+    for attr in op.attrs.values():
+        dims += attr if isinstance(attr, tuple) else [attr]
+    return free_symbols(*(dim for dim in dims if isinstance(dim, Expr)))
+
+
+def rename_symbols(instructions: Iterable[Instruction], names: Mapping[str, str]) -> None:
+    """Renames symbols that `instructions` bind. Each `BIND` must come before the mentions."""
+    renamed: dict[str, Dim] = {}
+    for op in instructions:
+        if renamed:
+            op.attrs = {name: _substituted(attr, renamed) for name, attr in op.attrs.items()}
+            for result in op.results:
+                result.shape = _substituted(result.shape, renamed)
+        if op.opcode is OpCode.BIND and (old := op.attrs["symbol"]) in names:
+            renamed[old] = symbol(names[old], 0, op.attrs["bound"])
+            op.attrs = op.attrs | {"symbol": names[old]}
+
+
+def _substituted(attr: Any, values: Mapping[str, Dim]) -> Any:
+    if isinstance(attr, tuple):
+        return tuple(_substituted(item, values) for item in attr)
+    return substitute(attr, values) if isinstance(attr, Expr) else attr
