@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import TypeAlias
 
 from scratchv.ir import BasicBlock, Function, Instruction, OpCode, Value
+from scratchv.ir.analysis import immediate_dominators
 from scratchv.ir.ops import OPS
 from scratchv.passes.facts import commutes
 from scratchv.passes.registry import register_pass
@@ -20,12 +21,8 @@ _SMALL_CONSTANT_BYTES = 1024
 @register_pass("cse", "Reuse the result of an equal instruction that has already run")
 def eliminate_common_subexpressions(function: Function) -> None:
     children: dict[BasicBlock | None, list[BasicBlock]] = defaultdict(list)
-    if len(function.basic_blocks) > 1:
-        from scratchv.ir.analysis import immediate_dominators
-
-        for block, parent in immediate_dominators(function).items():
-            if block is not function.body:
-                children[parent].append(block)
+    for block, parent in immediate_dominators(function).items():
+        children[parent].append(block)
     table: _Table = {}
     pending = [(function.body, 0)]
     while pending:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from scratchv.ir import BasicBlock, Function, Instruction, OpCode, Value
 from scratchv.ir.ops import OPS
-from scratchv.passes.calls import remove_uncalled_functions
+from scratchv.passes.reachability import remove_uncalled_functions, remove_unreachable_blocks
 from scratchv.passes.registry import register_pass
 
 _LEAVES_BLOCK = (OpCode.RETURN, OpCode.BR, OpCode.BR_IF)
@@ -31,7 +31,7 @@ class _Channel(NamedTuple):
     finish=remove_uncalled_functions,
 )
 def eliminate_dead_code(function: Function) -> None:
-    _remove_unreachable_blocks(function)
+    remove_unreachable_blocks(function)
     instructions = list(function.walk())
     channels = [c for op in instructions if op.regions for c in _region_channels(op)]
     channels += _branch_channels(function)
@@ -41,19 +41,6 @@ def eliminate_dead_code(function: Function) -> None:
         if op not in live and op.opcode is not OpCode.LABEL:
             op.set_operands(())
             op.detach()
-
-
-def _remove_unreachable_blocks(function: Function) -> None:
-    reached, pending = {function.body}, [function.body]
-    while pending:
-        fresh = [block for block in pending.pop().last.targets if block not in reached]
-        reached.update(fresh)
-        pending += fresh
-    for block in function.basic_blocks:
-        if block not in reached:
-            for op in block.walk():
-                op.set_operands(())
-    function.basic_blocks = [block for block in function.basic_blocks if block in reached]
 
 
 def _region_channels(op: Instruction) -> Iterator[_Channel]:

@@ -6,8 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from scratchv.ir import Instruction, OpCode, Value
+from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import proves_le
 from scratchv.ir.ops import OPS
+
+
+def without_repeats(array: Array) -> Array:
+    """Cuts each axis that NumPy broadcasts down to size 1."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
 def uniform_value(value: Value) -> Any:
@@ -16,8 +22,7 @@ def uniform_value(value: Value) -> Any:
     if array is None or value.is_buffer or not array.size:
         return None
     if array.size > 1:
-        stored = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-        bits = stored.view(f"u{array.itemsize}")
+        bits = without_repeats(array).view(f"u{array.itemsize}")
         if bits.item(0) != bits.item(-1) or (bits != bits.item(0)).any():
             return None
     return array.item(0)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from scratchv.ir import Function, Instruction, IRBuilder, OpCode, Value
+from scratchv.ir import BasicBlock, Function, Instruction, IRBuilder, OpCode, Program, Value
 from scratchv.ir.expr import proves_le
 from scratchv.ir.folding import fold, known
 from scratchv.ir.ops import OPS
 from scratchv.ir.shapes import static_shape
-from scratchv.passes.facts import uniform_value
+from scratchv.passes.facts import uniform_value, with_nested
 from scratchv.passes.patterns import apply_patterns, has_effects, pattern
 from scratchv.passes.registry import register_pass
+from scratchv.passes.symbols import bound_symbols
 
 _KNOWN = (OpCode.LOAD_CONST, OpCode.DIM)
 
@@ -46,9 +47,20 @@ def take_known_branch(op: Instruction, build: IRBuilder) -> Sequence[Value] | No
     if condition is None:
         return None
     region = op.regions[0 if condition else 1]
+    if _binds_a_namesake(region, op, build.program):
+        return None
     for inner in region.instructions[1:-1]:
         inner.move_before(op)
     return region.last.operands
+
+
+def _binds_a_namesake(region: BasicBlock, owner: Instruction, program: Program) -> bool:
+    """Whether only the region's scope keeps one of its symbols apart from another of that name."""
+    names = set(bound_symbols(region))
+    if not names:
+        return False
+    inside = set(with_nested(owner))
+    return not names.isdisjoint(bound_symbols(op for op in program.walk() if op not in inside))
 
 
 @pattern(OpCode.BR_IF)

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from scratchv.ir import BasicBlock, Function, Instruction, OpCode, Program, Value
 from scratchv.ir.clone import clone_function
 from scratchv.ir.expr import free_symbols
-from scratchv.passes.calls import calls_in
+from scratchv.passes.reachability import calls_in, remove_unreachable_blocks
 from scratchv.passes.registry import PassError, register_pass
 from scratchv.passes.symbols import bound_symbols, mentioned_symbols, rename_symbols
 
@@ -16,38 +16,37 @@ _MOST_INSTRUCTIONS = 2_000_000
 
 @register_pass("inline", "Replace each call with the body of its callee", scope="program")
 def inline_calls(program: Program) -> None:
-    calls = {function.name: calls_in(function) for function in program.functions}
-    sites = [op for found in calls.values() for op in found]
-    inlined = {op.attrs["callee"] for op in sites if op.opcode is OpCode.CALL}
-    if not inlined:
+    sites = {function: calls_in(function) for function in program.functions}
+    calls = {f: [op for op in found if op.opcode is OpCode.CALL] for f, found in sites.items()}
+    callees = {f: [program.function(op.attrs["callee"]) for op in calls[f]] for f in calls}
+    if not any(calls.values()):
         return
-    _check_growth(program, calls)
-    inlined -= {op.attrs["callee"] for op in sites if op.opcode is OpCode.LAUNCH}
-    inlined.discard(program.entry.name)
+    order = _callees_first(callees)
     inliner = _Inliner(program)
-    # Only survivors are expanded, from the outside in, so nothing is copied twice.
-    for function in program.functions:
-        if function.name not in inlined:
-            inliner.expand(function)
-    program.remove_functions(map(program.function, inlined))
+    for function in order:
+        for call in reversed(calls[function]):  # so splitting blocks moves each instruction once
+            inliner.inline(call, function)
+        remove_unreachable_blocks(function)
+    launches = (op for found in sites.values() for op in found if op.opcode is OpCode.LAUNCH)
+    needed = {program.entry.name, *(op.attrs["callee"] for op in launches)}
+    program.remove_functions(
+        {callee for found in callees.values() for callee in found if callee.name not in needed}
+    )
 
 
-def _check_growth(program: Program, calls: dict[str, list[Instruction]]) -> None:
-    callees = {
-        name: [op.attrs["callee"] for op in found if op.opcode is OpCode.CALL]
-        for name, found in calls.items()
-    }
+def _callees_first(callees: dict[Function, list[Function]]) -> list[Function]:
+    """Refuses, before anything has changed, a program that inlining would blow up."""
     try:
         order = list(TopologicalSorter(callees).static_order())
     except CycleError as error:
-        cycle = " calls ".join(f"@{name}" for name in reversed(error.args[1]))
+        cycle = " calls ".join(f"@{function.name}" for function in reversed(error.args[1]))
         raise PassError(f"recursion cannot be inlined: {cycle}") from None
-    sizes: dict[str, int] = {}
-    for name in order:
-        own = sum(1 for _ in program.function(name).walk())
-        sizes[name] = own + sum(sizes[callee] for callee in callees[name])
-        if sizes[name] > _MOST_INSTRUCTIONS:
-            raise PassError(f"@{name} would grow past {_MOST_INSTRUCTIONS:,} instructions")
+    sizes: dict[Function, int] = {}
+    for function in order:
+        sizes[function] = sum(1 for _ in function.walk()) + sum(sizes[f] for f in callees[function])
+        if sizes[function] > _MOST_INSTRUCTIONS:
+            raise PassError(f"@{function.name} would grow past {_MOST_INSTRUCTIONS:,} instructions")
+    return order
 
 
 class _Inliner:
@@ -57,20 +56,14 @@ class _Inliner:
         self._symbols.update(mentioned_symbols(program.entry.body.label))
         self._copies = 0
 
-    def expand(self, function: Function) -> None:
-        pending = calls_in(function)
-        while pending:  # last first, so that splitting a block moves each instruction once
-            call = pending.pop()
-            if call.opcode is not OpCode.CALL:
-                continue
-            body = self._copy_callee(call)
-            pending += calls_in(body)
-            if not body.basic_blocks:
-                call.erase()
-            elif len(body.basic_blocks) == 1 and body.body.last.opcode is OpCode.RETURN:
-                _splice(body.body, call)
-            else:
-                _link(body, call, function)
+    def inline(self, call: Instruction, caller: Function) -> None:
+        body = self._copy_callee(call)
+        if not body.basic_blocks:
+            call.erase()
+        elif len(body.basic_blocks) == 1:
+            _splice(body.body, call)
+        else:
+            _link(body, call, caller)
 
     def _copy_callee(self, call: Instruction) -> Function:
         body = clone_function(self._program.function(call.attrs["callee"]))

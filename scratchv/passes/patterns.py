@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from scratchv.ir import Function, Instruction, IRBuilder, OpCode, Value
 from scratchv.ir.ops import OPS
+from scratchv.passes.reachability import remove_unreachable_blocks
 from scratchv.passes.registry import PassError
 
 Rewrite: TypeAlias = Callable[[Instruction, IRBuilder], Value | Sequence[Value] | None]
@@ -118,6 +119,8 @@ def apply_patterns(
                     f"rewriting does not settle after {budget} rewrites; "
                     f"still firing: {', '.join(name for name, _ in recent.most_common())}"
                 )
+    if fired:
+        remove_unreachable_blocks(function)  # what they read may no longer dominate them
     return bool(fired)
 
 

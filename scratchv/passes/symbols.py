@@ -10,7 +10,15 @@ from scratchv.ir.expr import Dim, free_symbols, substitute, symbol
 
 
 def bound_symbols(instructions: Iterable[Instruction]) -> list[str]:
-    return [op.attrs["symbol"] for op in instructions if op.opcode is OpCode.BIND]
+    """The symbols that they bring into scope: by `BIND`, or perhaps by a call's result types."""
+    names = []
+    for op in instructions:
+        if op.opcode is OpCode.BIND:
+            names.append(op.attrs["symbol"])
+        elif op.opcode is OpCode.CALL:
+            given = free_symbols(*(dim for operand in op.operands for dim in operand.shape))
+            names += [name for name in mentioned_symbols(op) if name not in given]
+    return names
 
 
 def mentioned_symbols(op: Instruction) -> list[str]:

@@ -8,7 +8,7 @@ from scratchv.ir import Instruction, IRBuilder, OpCode, Value
 from scratchv.ir.expr import proves_within
 from scratchv.ir.folding import known
 from scratchv.ir.ops import OPS
-from scratchv.passes.facts import slice_is_inside
+from scratchv.passes.facts import slice_is_inside, without_repeats
 from scratchv.passes.patterns import pattern
 
 
@@ -53,6 +53,8 @@ def reduce_to_reshape(op: Instruction, build: IRBuilder) -> Value | None:
     (x,) = op.operands
     if any(x.shape[axis] != 1 for axis in op.attrs["axes"]):
         return None
+    if x.rank == 1 and not op.result.shape:
+        return None  # it may be a vector at the loop level, which has no reshape
     return build.reshape(x, op.result.shape)
 
 
@@ -108,7 +110,7 @@ def _before_broadcast(value: Value, build: IRBuilder) -> Value:
     array = value.const_value
     if array is None or value.is_buffer or not array.size:
         return value
-    stored = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    stored = without_repeats(array)
     if stored.size == array.size:
         return value
     return build.constant(stored.reshape(()) if stored.size == 1 else stored, value.dtype)
