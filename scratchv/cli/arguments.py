@@ -38,6 +38,15 @@ ThreadsOption = Annotated[
 FuseOption = Annotated[bool, typer.Option(help="Merge neighbouring operators into one kernel.")]
 WinogradOption = Annotated[bool, typer.Option(help="Use Winograd's convolution where it wins.")]
 CacheOption = Annotated[bool, typer.Option(help="Keep compiled models on disk.")]
+LoadOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--load",
+        metavar="FILE.py",
+        readable=False,
+        help="Run a Python file that declares passes or operators. May be repeated.",
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 

@@ -1,1 +1,1 @@
-"""Running compiled code."""
+"""Running compiled code: memory, threads, the disk cache and the profiler."""

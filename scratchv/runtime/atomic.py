@@ -11,6 +11,8 @@ from typing import BinaryIO
 
 from scratchv.errors import InputError
 
+DRAFT_PREFIX = ".scratchv-draft-"
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
@@ -20,7 +22,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
         return
     path = path.resolve()
-    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    draft = path.with_name(DRAFT_PREFIX + os.urandom(8).hex())
     try:
         with draft.open("xb") as file:
             yield file

@@ -1,0 +1,117 @@
+"""The public functions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from scratchv.errors import InputError
+from scratchv.frontends.fixed_shapes import normalize_shapes
+from scratchv.frontends.source import ModelLike, Source
+from scratchv.frontends.specialize import NeedsSpecialization
+from scratchv.ir import Program
+from scratchv.ir.dtypes import Array
+from scratchv.ir.interface import Port
+from scratchv.runtime import fingerprint  # noqa: F401  (notes the time of import)
+from scratchv.runtime.executable import Executable
+from scratchv.runtime.interpreted import interpreted
+from scratchv.targets import Target
+
+if TYPE_CHECKING:
+    from scratchv.driver import Parcel, Recipe
+
+ShapesLike = Mapping[str, Sequence[int]]
+
+
+class Model:
+    """A compiled model, as `compile` returns it. Several threads may run it at once."""
+
+    def __init__(self, recipe: Recipe, executable: Executable) -> None:
+        self._recipe = recipe
+        self._executable = executable
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """Each input's name, dtype, shape and quantisation."""
+        return self._executable.interface.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self._executable.interface.outputs
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """The outputs by name, in the model's order. They are new arrays, and the caller's own."""
+        return self._executable.run(inputs)
+
+    def __call__(self, *arrays: Any) -> Array | tuple[Array, ...]:
+        """`run` with the inputs in order. Returns one array, or a tuple of several."""
+        ports = self.inputs
+        if len(arrays) != len(ports):
+            expected = ", ".join(map(str, ports)) or "none"
+            raise InputError(f"{len(arrays)} inputs were given, but the model's are: {expected}")
+        outputs = self.run({port.name: array for port, array in zip(ports, arrays, strict=True)})
+        results = tuple(outputs[port.name] for port in self.outputs)
+        return results[0] if len(results) == 1 else results
+
+    def reset(self) -> None:
+        """Puts a stateful model back as it was before its first run."""
+        self._executable.reset()
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        return f"<scratchv.Model ({inputs}) -> ({outputs})>"
+
+    def __getstate__(self) -> Parcel:
+        from scratchv.driver import Parcel
+
+        return Parcel.of(self._recipe, self._executable)
+
+    def __setstate__(self, parcel: Parcel) -> None:
+        self._recipe, self._executable = parcel.recipe, parcel.open()
+
+
+def load(source: ModelLike, shapes: ShapesLike | None = None) -> Program:
+    """Reads a model file or an `onnx.ModelProto` as IR. `shapes` fixes inputs' shapes by name."""
+    try:
+        return Source.of(source).import_model(normalize_shapes(shapes))
+    except NeedsSpecialization as need:
+        remedies = ["give every input's shape (shapes= or --shape)"] * need.shapes
+        remedies += [f'make the input "{name}" a constant' for name in need.values]
+        need.args = (
+            f"{str(need).rstrip('.')}. To get one program, {' and '.join(remedies)}. Or pass the "
+            "model itself to `scratchv.compile` or `scratchv run`, which specialise on each run",
+        )
+        raise
+
+
+def compile(
+    source: ModelLike,
+    *,
+    shapes: ShapesLike | None = None,
+    target: str | Target = "host",
+    threads: int | None = None,
+    winograd: bool = True,
+    fuse: bool = True,
+    cache: bool = True,
+) -> Model:
+    """Compiles a model file, an `onnx.ModelProto`, or a program at any level.
+
+    Args:
+        shapes: Fixes inputs' shapes by name. Without it, one model serves every size.
+        target: The machine to compile for.
+        threads: The most threads that one run uses. The default is every usable core.
+        winograd: Turn it off to keep a NaN or an infinity from spreading to nearby outputs.
+        fuse: Turn it off to give each operator a kernel of its own.
+        cache: Whether to keep the result on disk, and to look for it there first.
+    """
+    from scratchv.driver import Recipe, build  # loads LLVM
+
+    recipe = Recipe(
+        Source.of(source), normalize_shapes(shapes), target, threads, winograd, fuse, cache
+    )
+    return Model(recipe, build(recipe))
+
+
+def interpret(program: ModelLike, inputs: Mapping[str, Any]) -> dict[str, Array]:
+    """Runs a program at any level, or a model file, in the slow reference interpreter."""
+    return interpreted(Source.of(program)).run(inputs)

@@ -1,0 +1,168 @@
+"""From a source and a caller's choices to something that runs."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import xxhash
+
+from scratchv.backends.llvm.machine import host_target
+from scratchv.backends.llvm.thread_pool import MAX_THREADS
+from scratchv.errors import InputError
+from scratchv.frontends.fixed_shapes import Shapes
+from scratchv.frontends.source import Source, Values
+from scratchv.ir import OpCode, Program
+from scratchv.ir.dtypes import Array
+from scratchv.ir.interface import Interface
+from scratchv.options import Options
+from scratchv.runtime.artifact import Artifact, Kernel, pack_constants
+from scratchv.runtime.cache import DiskCache, Entry
+from scratchv.runtime.cores import usable_cores
+from scratchv.runtime.executable import Executable
+from scratchv.runtime.fingerprint import compiler_digest, dependency_stamps, has_extensions
+from scratchv.runtime.guarded import GuardedExecutable
+from scratchv.runtime.host import as_native
+from scratchv.runtime.native import NativeExecutable
+from scratchv.runtime.profiler import ProfiledExecutable
+from scratchv.runtime.progress import progress
+from scratchv.runtime.specializing import build_or_specialize
+from scratchv.targets import TARGETS, Target
+
+_RUNNERS = {"plain": NativeExecutable, "profiled": ProfiledExecutable, "guarded": GuardedExecutable}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the caller asked for. "host" and "all cores" stay open, as it may move machine."""
+
+    source: Source
+    shapes: Shapes | None = None
+    target: str | Target = "host"
+    threads: int | None = None
+    winograd: bool = True
+    fuse: bool = True
+    cache: bool = True
+    mode: Literal["plain", "profiled", "guarded"] = "plain"
+
+    def options(self) -> Options:
+        target, threads = find_target(self.target), _thread_count(self.threads)
+        return Options(target, threads, fuse=bool(self.fuse), winograd=bool(self.winograd))
+
+
+def find_target(target: str | Target) -> Target:
+    if isinstance(target, Target):
+        return target
+    if target == "host":
+        return host_target()
+    if not isinstance(target, str) or target not in TARGETS:
+        raise InputError(f"there is no target {target!r}; there are: host, {', '.join(TARGETS)}")
+    return TARGETS[target]
+
+
+def _thread_count(threads: int | None) -> int:
+    if threads is None:
+        return min(usable_cores(), MAX_THREADS)
+    if not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}; got {threads!r}")
+    return operator.index(threads)
+
+
+def build(recipe: Recipe) -> Executable:
+    return build_or_specialize(functools.partial(_build_variant, recipe, recipe.options()))
+
+
+def _build_variant(
+    recipe: Recipe, options: Options, shapes: Shapes | None, values: Values
+) -> Executable:
+    """The one place where a target chooses how its code is built and run."""
+    shapes = {**(shapes or {}), **(recipe.shapes or {})} or None
+    native = replace(options, target=as_native(options.target))
+    return _RUNNERS[recipe.mode](_cached_artifact(recipe, native, shapes, values))
+
+
+def _cached_artifact(
+    recipe: Recipe, options: Options, shapes: Shapes | None, values: Values
+) -> Artifact:
+    source, profile = recipe.source, recipe.mode == "profiled"
+    cache = DiskCache.from_environment() if recipe.cache and not has_extensions() else None
+    if cache is None or compiler_digest() is None:
+        return _compile(source, options, shapes, values, profile)
+    constants = [(name, a.dtype.str, a.shape, a.tobytes()) for name, a in values.items()]
+    parts = (source.digest(), sorted((shapes or {}).items()), constants, options, profile)
+    key = xxhash.xxh3_128_hexdigest(repr((compiler_digest(), dependency_stamps(), parts)).encode())
+    entry = cache.load(key)
+    if entry is None or not source.adopt_external(entry.external):
+        artifact = _compile(source, options, shapes, values, profile)
+        entry = Entry(artifact, source.external_digests())
+        cache.store(key, entry)
+    return entry.artifact
+
+
+def _compile(
+    source: Source, options: Options, shapes: Shapes | None, values: Values, profile: bool
+) -> Artifact:
+    # A model from the cache should not pay for importing the compiler.
+    from scratchv import pipeline
+    from scratchv.backends.llvm.emit import emit_module
+    from scratchv.backends.llvm.machine import to_object
+
+    with progress(f"Compiling {source.name}") as step:
+        step("reading")
+        program = source.import_model(shapes, values or None)
+        step("optimising")
+        program = pipeline.lower(program, options, observe=lambda name, _: step(name))
+        step("machine code")
+        module = emit_module(program, options.target, profile)
+        code = to_object(module.text, options.target)
+        interface, kernels = Interface.of(program), _kernels(program) if profile else None
+        parallel = any(op.opcode is OpCode.LAUNCH for op in program.walk())
+        _let_go_of_constants(program)
+        weights, offsets = pack_constants(module.constants)
+    threads = options.threads if parallel else 1
+    return Artifact(interface, code, weights, offsets, tuple(module.messages), threads, kernels)
+
+
+def _kernels(program: Program) -> tuple[Kernel, ...]:
+    calls = (op for op in program.entry.walk() if op.opcode is OpCode.CALL)
+    return tuple(
+        Kernel(
+            call.attrs["callee"],
+            tuple(call.attrs.get("layers") or filter(None, [call.origin])),
+            program.function(call.attrs["callee"]).attrs.get("flops", 0),
+        )
+        for call in calls
+    )
+
+
+def _let_go_of_constants(program: Program) -> None:
+    """IR is full of cycles, and would otherwise hold every weight until the next collection."""
+    for op in program.walk():
+        if op.opcode is OpCode.LOAD_CONST:
+            op.attrs = {}
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A compiled model as it is pickled: its code, and the means to compile it again."""
+
+    recipe: Recipe
+    artifact: Artifact | None
+    made_with: tuple[Options, bytes | None]
+    state: tuple[Array, ...]
+
+    @staticmethod
+    def of(recipe: Recipe, executable: Executable) -> Parcel:
+        artifact = executable.artifact if isinstance(executable, NativeExecutable) else None
+        return Parcel(recipe, artifact, (recipe.options(), compiler_digest()), executable.state)
+
+    def open(self) -> Executable:
+        executable: Executable
+        if self.artifact and self.made_with == (self.recipe.options(), compiler_digest()):
+            executable = _RUNNERS[self.recipe.mode](self.artifact)
+        else:
+            executable = build(self.recipe)
+        executable.state = self.state
+        return executable

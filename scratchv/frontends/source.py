@@ -1,0 +1,220 @@
+"""Whatever a user hands over as a model, behind one interface.
+
+A compiled model keeps its source, to import it again for other input values or another CPU. A
+source therefore holds on to what it was given at first, whatever the caller does with that later.
+"""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import os
+import sys
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import xxhash
+
+from scratchv import ir
+from scratchv.errors import InputError, ModelError, ScratchVError
+from scratchv.frontends.fixed_shapes import Shapes, check_shapes, fix_shapes
+from scratchv.frontends.sniff import Format, format_of
+from scratchv.frontends.survey import Survey
+from scratchv.ir import Program
+from scratchv.ir.clone import clone_program
+from scratchv.ir.dtypes import Array
+from scratchv.ir.files import read_program
+
+if TYPE_CHECKING:
+    import onnx
+
+ModelLike: TypeAlias = "str | os.PathLike[str] | Program | onnx.ModelProto"
+Values: TypeAlias = Mapping[str, Array]
+
+_KEPT_IN_MEMORY_BYTES = 32 << 20
+_CHUNK = 512 << 10
+
+
+class Source(ABC):
+    name = "the model"
+    format: Format
+
+    @staticmethod
+    def of(model: ModelLike) -> Source:
+        if isinstance(model, Program):
+            return ProgramSource(model)
+        if isinstance(model, str | os.PathLike):
+            return FileSource(Path(model))
+        if "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto):
+            return ProtoSource(model)
+        raise InputError(
+            f"a model must be a path, a Program or an onnx.ModelProto; got {type(model).__name__}"
+        )
+
+    @abstractmethod
+    def import_model(self, shapes: Shapes | None = None, values: Values | None = None) -> Program:
+        """A program that the caller owns. `values` are inputs to treat as constants."""
+
+    @abstractmethod
+    def digest(self) -> bytes:
+        """Stands for the content, apart from external weight files."""
+
+    def external_digests(self) -> dict[str, bytes]:
+        """The same for each external file that an import has read."""
+        return {}
+
+    def adopt_external(self, digests: Mapping[str, bytes]) -> bool:
+        """Whether the external files are those of an earlier import, which then stands for one."""
+        return not digests
+
+
+class ProgramSource(Source):
+    format = Format.IR
+
+    def __init__(self, program: Program) -> None:
+        ir.verify(program)
+        self._program = clone_program(program)
+
+    def __getstate__(self) -> bytes:
+        """Pickle would recurse along the whole chain of instructions."""
+        return ir.IRSerializer().to_bytes(self._program)
+
+    def __setstate__(self, state: bytes) -> None:
+        self._program = ir.IRSerializer().from_bytes(state)
+
+    def import_model(self, shapes: Shapes | None = None, values: Values | None = None) -> Program:
+        return fix_shapes(clone_program(self._program), shapes)
+
+    def digest(self) -> bytes:
+        return xxhash.xxh3_128_digest(self.__getstate__())
+
+
+class ProtoSource(Source):
+    format = Format.ONNX
+
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        self._proto = copy.deepcopy(proto)
+
+    def import_model(self, shapes: Shapes | None = None, values: Values | None = None) -> Program:
+        program: Program = _frontend(self.format).import_model(self._proto, shapes, values)
+        return check_shapes(program, shapes)
+
+    def digest(self) -> bytes:
+        from google.protobuf.message import EncodeError
+
+        try:
+            return xxhash.xxh3_128_digest(self._proto.SerializeToString(deterministic=True))
+        except (EncodeError, ValueError):  # past protobuf's 2 GiB: equal to no other model
+            return os.urandom(16)
+
+
+class FileSource(Source):
+    """A small file stays in memory. A large one is read again when it is needed."""
+
+    def __init__(self, path: Path) -> None:
+        self.format = format_of(path)
+        self.name = str(path)
+        self._given, self._path = path, path.absolute()
+        self._digests = {path.name: _file_digest(path)}  # by place in the model's folder
+        self._contents: dict[str, bytes] = {}
+        self._keep_if_small()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The other machine may not see this one's files."""
+        return vars(self) | {"_contents": self._contents or self._read_all()}
+
+    def import_model(self, shapes: Shapes | None = None, values: Values | None = None) -> Program:
+        with self.on_disk() as path:
+            if self.format is Format.IR:
+                return fix_shapes(read_program(path), shapes)
+            program: Program = _frontend(self.format).import_model(path, shapes, values)
+            if unseen := set(program.attrs.pop("external_files", ())) - set(self._digests):
+                self._add_external({place: _file_digest(path.parent / place) for place in unseen})
+            return check_shapes(program, shapes)
+
+    def survey(self) -> Survey | None:
+        """What an ONNX or TFLite file declares, even if it cannot be imported."""
+        if self.format not in (Format.ONNX, Format.TFLITE):
+            return None
+        with self.on_disk() as path:
+            survey: Survey = _frontend(self.format).survey(path)
+        return survey
+
+    def digest(self) -> bytes:
+        return self._digests[self._path.name] + self._path.suffix.lower().encode()
+
+    def external_digests(self) -> dict[str, bytes]:
+        return {place: d for place, d in self._digests.items() if place != self._path.name}
+
+    def adopt_external(self, digests: Mapping[str, bytes]) -> bool:
+        if self.external_digests():
+            return self.external_digests() == digests
+        if not _all_match(self._path.parent, digests):
+            return False
+        if digests:
+            self._add_external(digests)
+        return True
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """A path with the model as it first was. Errors from the block get the file's name."""
+        try:
+            if _all_match(self._path.parent, self._digests):
+                yield self._given if self._given.absolute() == self._path else self._path
+            elif self._contents:
+                with tempfile.TemporaryDirectory() as folder:
+                    for place, content in self._contents.items():
+                        Path(folder, place).parent.mkdir(parents=True, exist_ok=True)
+                        Path(folder, place).write_bytes(content)
+                    yield Path(folder, self._path.name)
+            else:
+                raise ModelError("the model is needed again, but its files have changed or gone")
+        except ScratchVError as error:
+            if not str(error).startswith((self.name, str(self._path))):
+                error.args = (f"{self.name}: {error}",)
+            raise
+
+    def _add_external(self, digests: Mapping[str, bytes]) -> None:
+        self._digests = self._digests | dict(digests)
+        self._keep_if_small()
+
+    def _keep_if_small(self) -> None:
+        with suppress(OSError):
+            size = sum((self._path.parent / place).stat().st_size for place in self._digests)
+            self._contents = self._read_all() if size <= _KEPT_IN_MEMORY_BYTES else {}
+
+    def _read_all(self) -> dict[str, bytes]:
+        """Nothing, unless every file is as it was and lies inside the model's folder."""
+        if any(Path(place).is_absolute() or ".." in Path(place).parts for place in self._digests):
+            return {}
+        try:
+            contents = {place: (self._path.parent / place).read_bytes() for place in self._digests}
+        except OSError:
+            return {}
+        found = {place: xxhash.xxh3_128_digest(content) for place, content in contents.items()}
+        return contents if found == self._digests else {}
+
+
+def _frontend(format_: Format) -> Any:
+    return importlib.import_module(f"scratchv.frontends.{format_.name.lower()}")
+
+
+def _file_digest(path: Path) -> bytes:
+    digest, chunk = xxhash.xxh3_128(), memoryview(bytearray(_CHUNK))
+    try:
+        with path.open("rb", buffering=0) as file:
+            while count := file.readinto(chunk):
+                digest.update(chunk[:count])
+    except OSError as error:
+        raise ModelError(f"{path}: cannot read the file: {error.strerror}") from None
+    return digest.digest()
+
+
+def _all_match(folder: Path, digests: Mapping[str, bytes]) -> bool:
+    with suppress(ModelError):
+        return all(_file_digest(folder / place) == digest for place, digest in digests.items())
+    return False

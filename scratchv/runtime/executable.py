@@ -1,0 +1,43 @@
+"""What stands behind a `Model`, wherever its code runs."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from scratchv.ir.dtypes import Array
+from scratchv.ir.interface import Interface
+
+
+class Executable(ABC):
+    def __init__(self, interface: Interface) -> None:
+        self.interface = interface
+        # A run replaces these arrays and never writes to them, so they can be shared.
+        self.state: tuple[Array, ...] = interface.state
+        self._lock = threading.RLock()  # stateful runs take turns
+        _LIVE.add(self)
+
+    @abstractmethod
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """The outputs by name, in order. A run that fails leaves the state as it was."""
+
+    def reset(self) -> None:
+        with self._lock:
+            self.state = self.interface.state
+
+
+_LIVE: weakref.WeakSet[Executable] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """The thread that held a lock at the moment of a fork does not exist in the child."""
+    for executable in _LIVE:
+        executable._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)

@@ -1,0 +1,34 @@
+"""The reference interpreter as an executable. Only `interpret` and `verify` use it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from scratchv.frontends.fixed_shapes import Shapes
+from scratchv.frontends.source import Source, Values
+from scratchv.ir import Program
+from scratchv.ir.dtypes import Array
+from scratchv.ir.interpreter import Interpreter
+from scratchv.runtime.executable import Executable
+from scratchv.runtime.specializing import build_or_specialize
+
+
+class InterpretedExecutable(Executable):
+    def __init__(self, program: Program) -> None:
+        self._interpreter = Interpreter(program)
+        super().__init__(self._interpreter.interface)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        with self._lock:
+            self._interpreter.state = list(self.state)
+            outputs = self._interpreter.run(inputs)
+            self.state = tuple(self._interpreter.state)
+            return outputs
+
+
+def interpreted(source: Source) -> Executable:
+    def build(shapes: Shapes | None, values: Values) -> Executable:
+        return InterpretedExecutable(source.import_model(shapes, values or None))
+
+    return build_or_specialize(build)

@@ -1,0 +1,86 @@
+"""Running a model whose ranks, types or sizes only a run's inputs can decide."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from scratchv.frontends.fixed_shapes import Shapes
+from scratchv.frontends.specialize import NeedsSpecialization
+from scratchv.ir.dtypes import Array
+from scratchv.ir.interface import Interface
+from scratchv.runtime.executable import Executable
+
+Builder = Callable[[Shapes | None, Mapping[str, Array]], Executable]
+
+_KEPT_VARIANTS = 16
+
+
+def build_or_specialize(build: Builder) -> Executable:
+    """One executable for all inputs if that can be, or else one that builds as inputs arrive."""
+    try:
+        return build(None, {})
+    except NeedsSpecialization as need:
+        return SpecializingExecutable(need, build)
+
+
+class SpecializingExecutable(Executable):
+    """Builds a variant for each set of deciding values and shapes, and keeps the latest few."""
+
+    def __init__(self, need: NeedsSpecialization, build: Builder) -> None:
+        super().__init__(Interface(need.inputs, need.outputs))
+        self._build = build
+        self._values = set(need.values)
+        self._on_shapes = need.shapes
+        self._variants: OrderedDict[Hashable, Executable] = OrderedDict()
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        arrays = self._arrays(inputs)
+        variant = self._variant(arrays)
+        if not variant.interface.state:
+            return variant.run(arrays)
+        with self._lock:
+            fits = [a.shape for a in self.state] == [a.shape for a in variant.interface.state]
+            variant.state = self.state if fits else variant.interface.state
+            outputs = variant.run(arrays)
+            self.state = variant.state
+            return outputs
+
+    def variant_for(self, inputs: Mapping[str, Any]) -> Executable:
+        return self._variant(self._arrays(inputs))
+
+    def _arrays(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """Shapes are left to the variant: a file may not even declare its inputs' ranks."""
+        ports = self.interface.inputs
+        if isinstance(inputs, Mapping) and set(inputs) == {port.name for port in ports}:
+            with suppress(ValueError):  # a ragged list, which `accept` reports
+                ports = tuple(replace(port, shape=np.shape(inputs[port.name])) for port in ports)
+        arrays, _ = Interface(ports, ()).accept(inputs)
+        return {port.name: array for port, array in zip(ports, arrays, strict=True)}
+
+    def _variant(self, arrays: Mapping[str, Array]) -> Executable:
+        with self._lock:
+            while True:
+                shapes = {name: a.shape for name, a in arrays.items()} if self._on_shapes else None
+                values = {name: a.copy() for name, a in arrays.items() if name in self._values}
+                key = (
+                    shapes and tuple(shapes.values()),
+                    *((name, a.shape, a.tobytes()) for name, a in values.items()),
+                )
+                if key in self._variants:
+                    self._variants.move_to_end(key)
+                    return self._variants[key]
+                try:
+                    self._variants[key] = self._build(shapes, values)
+                except NeedsSpecialization as need:
+                    if self._values.issuperset(need.values) and self._on_shapes >= need.shapes:
+                        raise  # there is nothing more to give
+                    self._values.update(need.values)
+                    self._on_shapes |= need.shapes
+                if len(self._variants) > _KEPT_VARIANTS:
+                    self._variants.popitem(last=False)
