@@ -1,0 +1,151 @@
+"""From flat lists of operators and tensor indices to a checked graph, in an order that can run."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from scratchv.errors import ModelError, UnsupportedError
+from scratchv.frontends.tflite.model import ABSENT, Model, Operator, Subgraph
+from scratchv.ir.limits import MAX_NESTING
+
+# A subgraph is imported once for each operator that runs it, which nesting multiplies.
+_MOST_OPERATORS = 200_000
+_VARIABLE_OPERATORS = ("ASSIGN_VARIABLE", "READ_VARIABLE")
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A subgraph whose every tensor has one source. The totals include the subgraphs it runs."""
+
+    subgraph: Subgraph
+    order: tuple[Operator, ...]
+    uses_state: bool
+    depth: int
+    operator_count: int
+
+
+def build_graphs(model: Model) -> dict[int, Graph]:
+    """The first subgraph and all that it reaches, by index."""
+    graphs: dict[int, Graph] = {}
+    _visit(model, (0,), graphs)
+    return graphs
+
+
+def _visit(model: Model, path: tuple[int, ...], graphs: dict[int, Graph]) -> None:
+    subgraph = model.subgraphs[path[-1]]
+    check_indices(subgraph)
+    callees = []
+    for operator in subgraph.operators:
+        for index in operator.callees:
+            runs = f"{subgraph.origin(operator)} runs subgraph {index}"
+            if not 0 <= index < len(model.subgraphs):
+                raise ModelError(f"{runs}, but there are only {len(model.subgraphs)}")
+            if index in path:
+                chain = " -> ".join(map(str, (*path[path.index(index) :], index)))
+                raise ModelError(f"{runs}, which so reaches itself: {chain}")
+            if len(path) + (graphs[index].depth if index in graphs else 1) >= MAX_NESTING:
+                raise UnsupportedError(f"{runs}; subgraphs nest at most {MAX_NESTING - 1} deep")
+            if index not in graphs:
+                _visit(model, (*path, index), graphs)
+            callees.append(graphs[index])
+    count = len(subgraph.operators) + sum(callee.operator_count for callee in callees)
+    if count > _MOST_OPERATORS:
+        raise UnsupportedError(f"{subgraph} expands to more than {_MOST_OPERATORS:,} operators")
+    stateful = [op for op in subgraph.operators if _uses_state(subgraph, op, graphs)]
+    depth = 1 + max((callee.depth for callee in callees), default=0)
+    graphs[path[-1]] = Graph(subgraph, _sort(subgraph, stateful), bool(stateful), depth, count)
+
+
+def check_indices(subgraph: Subgraph) -> None:
+    def check(indices: tuple[int, ...], user: str, lowest: int = 0) -> None:
+        for index in indices:
+            if not lowest <= index < len(subgraph.tensors):
+                raise ModelError(
+                    f"{user} tensor {index}, but {subgraph} has {len(subgraph.tensors)} tensors"
+                )
+
+    check(subgraph.inputs, "an input is")
+    check(subgraph.outputs, "an output is")
+    for operator in subgraph.operators:
+        origin = subgraph.origin(operator)
+        check(operator.inputs, f"{origin} reads", lowest=ABSENT)
+        check(operator.outputs + operator.intermediates, f"{origin} writes")
+
+
+def _uses_state(subgraph: Subgraph, operator: Operator, graphs: Mapping[int, Graph]) -> bool:
+    return (
+        operator.kind in _VARIABLE_OPERATORS
+        or any(index != ABSENT and subgraph.tensors[index].is_variable for index in operator.inputs)
+        or any(graphs[index].uses_state for index in operator.callees)
+    )
+
+
+def _producers(subgraph: Subgraph) -> dict[int, Operator]:
+    """Each computed tensor's operator. All other tensors in use are inputs, constants or state."""
+    producers: dict[int, Operator] = {}
+    inputs = set(subgraph.inputs)
+    for operator in subgraph.operators:
+        for index in operator.outputs:
+            tensor = subgraph.tensors[index]
+            writes = f"{subgraph.origin(operator)} writes the tensor {tensor}"
+            if index in producers:
+                raise ModelError(f"{writes}, as does {subgraph.origin(producers[index])}")
+            if index in inputs:
+                raise ModelError(f"{writes}, which is an input")
+            producers[index] = operator
+
+    def check_source(index: int, reader: str) -> None:
+        tensor = subgraph.tensors[index]
+        if not (index in producers or index in inputs or tensor.is_constant or tensor.is_variable):
+            raise ModelError(
+                f"{reader} the tensor {tensor}, which is dangling: no operator writes it, "
+                "and it is not an input, a constant or a variable"
+            )
+
+    for operator in subgraph.operators:
+        for index in set(operator.inputs) - {ABSENT}:
+            check_source(index, f"{subgraph.origin(operator)} reads")
+    for index in subgraph.outputs:
+        check_source(index, f"{subgraph} returns")
+    return producers
+
+
+def _sort(subgraph: Subgraph, stateful: list[Operator]) -> tuple[Operator, ...]:
+    """Keeps the file's order where it can, and always among the operators that use state."""
+    producers = _producers(subgraph)
+    waits_for = [
+        {producers[index].position for index in operator.inputs if index in producers}
+        for operator in subgraph.operators
+    ]
+    for earlier, later in zip(stateful, stateful[1:], strict=False):
+        waits_for[later.position].add(earlier.position)
+    followers: list[list[int]] = [[] for _ in waits_for]
+    for position, awaited in enumerate(waits_for):
+        for other in awaited:
+            followers[other].append(position)
+    ready = [position for position, awaited in enumerate(waits_for) if not awaited]
+    order = []
+    while ready:
+        done = heapq.heappop(ready)
+        order.append(subgraph.operators[done])
+        for position in followers[done]:
+            waits_for[position].remove(done)
+            if not waits_for[position]:
+                heapq.heappush(ready, position)
+    if len(order) < len(waits_for):
+        raise ModelError(_describe_cycle(subgraph, waits_for))
+    return tuple(order)
+
+
+def _describe_cycle(subgraph: Subgraph, waits_for: list[set[int]]) -> str:
+    """Every operator that still waits does so for another, so following them must come round."""
+    trail: dict[int, int] = {}
+    position = next(position for position, awaited in enumerate(waits_for) if awaited)
+    while position not in trail:
+        trail[position] = len(trail)
+        position = min(waits_for[position])
+    cycle = [*list(trail)[trail[position] :], position]
+    steps = " needs ".join(subgraph.origin(subgraph.operators[step]) for step in cycle)
+    return f"the operators form a cycle: {steps}"

@@ -1,0 +1,149 @@
+"""Builds the program: the interface, then each operator in order through the registry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from scratchv.errors import InternalError, IRError, ModelError, ScratchVError
+from scratchv.frontends.common.regions import RegionBuilder
+from scratchv.frontends.specialize import NeedsSpecialization
+from scratchv.frontends.tflite import ports, state
+from scratchv.frontends.tflite.constants import decode
+from scratchv.frontends.tflite.dynamic import settle
+from scratchv.frontends.tflite.graph import build_graphs
+from scratchv.frontends.tflite.inventory import refuse_blockers
+from scratchv.frontends.tflite.model import ABSENT, Model, Operator, Subgraph, Tensor
+from scratchv.frontends.tflite.node import Node, Operand, Variable
+from scratchv.frontends.tflite.registry import converter_for
+from scratchv.ir.dtypes import Array
+from scratchv.ir.interface import Interface, Port
+from scratchv.ir.limits import check_tensor_size
+from scratchv.ir.opcodes import OpCode
+from scratchv.ir.types import Program, Value
+
+
+def build_program(
+    model: Model, shapes: Mapping[str, Sequence[int]], values: Mapping[str, Array]
+) -> Program:
+    importer, main = Importer(model), model.subgraphs[0]
+    inputs = ports.input_ports(main, shapes, values)
+    try:
+        return importer.program(inputs, values)
+    except NeedsSpecialization as need:
+        need.inputs, need.outputs = tuple(inputs), tuple(ports.output_ports(main))
+        raise
+
+
+class Importer:
+    def __init__(self, model: Model) -> None:
+        self.graphs = build_graphs(model)
+        refuse_blockers(graph.subgraph for graph in self.graphs.values())
+        self.build = RegionBuilder()
+        self.state: dict[Variable, Value] = {}
+        self._named: set[Value] = set()
+
+    def program(self, inputs: Sequence[Port], values: Mapping[str, Array]) -> Program:
+        first_state = state.initial_values(self)
+        self.build = build = RegionBuilder()
+        build.create_function()
+        declared = tuple(ports.output_ports(self.graphs[0].subgraph))
+        Interface(tuple(inputs), declared, tuple(first_state.values())).attach(build.program)
+        arguments = [build.input(f"%{port.name}", port.dtype, port.shape) for port in inputs]
+        self.state = state.declare(build, first_state)
+        self._named = {*arguments, *self.state.values()}
+        for position, port in enumerate(inputs):
+            if port.name in values:
+                arguments[position] = build.constant(values[port.name], port.dtype)
+        results = [value for value in self.inline(0, arguments) if isinstance(value, Value)]
+        if len(results) != len(declared):
+            raise ModelError("an output of the model is a resource handle")
+        build.ret(*results, *self.state.values())
+        _erase_unused_constants(build.program)
+        return build.program
+
+    def inline(self, index: int, arguments: Sequence[Operand]) -> list[Operand]:
+        graph = self.graphs[index]
+        subgraph = graph.subgraph
+        if len(arguments) != len(subgraph.inputs):
+            raise ModelError(
+                f"{subgraph} takes {len(subgraph.inputs)} inputs, not {len(arguments)}"
+            )
+        found = dict(zip(subgraph.inputs, arguments, strict=True))
+        for tensor_index, argument in found.items():
+            _check_type(subgraph.tensors[tensor_index], argument)
+        for operator in graph.order:
+            with self._importing(subgraph.origin(operator)):
+                results = self._convert(subgraph, operator, found)
+            found.update(zip(operator.outputs, results, strict=True))
+        return [self._operand(subgraph, tensor_index, found) for tensor_index in subgraph.outputs]
+
+    @contextmanager
+    def _importing(self, origin: str) -> Iterator[None]:
+        """Gives the origin to each instruction built, and to any error."""
+        outer, self.build.origin = self.build.origin, origin
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except IRError as error:  # the builder found that the operands do not fit together
+            raise ModelError(f"{origin}: {error}") from None
+        except ScratchVError as error:
+            error.args = (f"{origin}: {error}",)
+            raise
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise InternalError(f"{origin}: ScratchV failed to import it: {error!r}") from error
+        finally:
+            self.build.origin = outer
+
+    def _operand(self, subgraph: Subgraph, index: int, found: dict[int, Operand]) -> Operand:
+        tensor = subgraph.tensors[index]
+        if index in found:
+            return found[index]
+        if tensor.is_variable:
+            return self.state[Variable.of_tensor(subgraph, index)]
+        found[index] = self._name(self.build.constant(decode(tensor)), tensor)
+        return found[index]
+
+    def _convert(
+        self, subgraph: Subgraph, operator: Operator, found: dict[int, Operand]
+    ) -> list[Operand]:
+        operands = [
+            None if index == ABSENT else self._operand(subgraph, index, found)
+            for index in operator.inputs
+        ]
+        node = Node(self, subgraph, operator, operands)
+        made = converter_for(subgraph, operator)(node)
+        results = [made] if isinstance(made, Value | Variable) else list(made)
+        if len(results) != len(node.outputs):
+            raise ModelError(f"it gives {len(results)} results, but lists {len(node.outputs)}")
+        for position, (tensor, result) in enumerate(zip(node.outputs, results, strict=True)):
+            _check_type(tensor, result)
+            if isinstance(result, Value):
+                check_tensor_size(result.dtype, result.shape, f"the tensor {tensor}")
+                results[position] = self._name(settle(self.build, result, tensor), tensor)
+        return results
+
+    def _name(self, value: Value, tensor: Tensor) -> Value:
+        """A value that several tensors share keeps its first name."""
+        if value not in self._named:
+            self._named.add(value)
+            value.name = f"%{tensor.name}"
+        return value
+
+
+def _check_type(tensor: Tensor, operand: Operand) -> None:
+    if isinstance(operand, Variable):
+        if tensor.type_name != "RESOURCE":
+            raise ModelError(f"the tensor {tensor} is {tensor.type_name}, but gets a resource")
+    elif operand.dtype is not tensor.dtype:
+        raise ModelError(f"the tensor {tensor} is declared {tensor.dtype}, but gets {operand.type}")
+
+
+def _erase_unused_constants(program: Program) -> None:
+    """Folding leaves every step of a weight's rearrangement behind."""
+    for instruction in program.walk():
+        is_constant = instruction.opcode in (OpCode.LOAD_CONST, OpCode.DIM)
+        if is_constant and not instruction.result.user_count:
+            instruction.erase()

@@ -1,0 +1,224 @@
+"""What a converter sees: one operator, its operands as IR values, and the builder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from scratchv.errors import ModelError, UnsupportedError
+from scratchv.frontends.common.regions import RegionBuilder
+from scratchv.frontends.common.sizes import conform
+from scratchv.frontends.tflite.constants import along_axis, checked_scaling, quantization_of
+from scratchv.frontends.tflite.dynamic import undecided
+from scratchv.frontends.tflite.graph import Graph
+from scratchv.frontends.tflite.model import ABSENT, Operator, Subgraph, Tensor
+from scratchv.frontends.tflite.reader import enum_names
+from scratchv.ir.dtypes import Array, DataType
+from scratchv.ir.expr import Dim
+from scratchv.ir.folding import known
+from scratchv.ir.interface import Quantization
+from scratchv.ir.shapes import static_shape
+from scratchv.ir.types import Value
+
+
+class Variable(NamedTuple):
+    """Names a piece of state. A resource handle is one of these, and exists only on import."""
+
+    container: str
+    name: str
+
+    @staticmethod
+    def of_handle(operator: Operator) -> Variable:
+        options = operator.options
+        return Variable(options.get("container", ""), options.get("shared_name", ""))
+
+    @staticmethod
+    def of_tensor(subgraph: Subgraph, index: int) -> Variable:
+        return Variable(f"subgraph {subgraph.index}, tensor {index}", subgraph.tensors[index].name)
+
+
+Operand: TypeAlias = Value | Variable
+
+
+class Context(Protocol):
+    """The importer, as far as converters need it."""
+
+    build: RegionBuilder
+    graphs: dict[int, Graph]
+    state: dict[Variable, Value]  # each variable's value at this point of the program
+
+    def inline(self, index: int, arguments: Sequence[Operand]) -> list[Operand]:
+        """Builds a subgraph's operators where the builder stands."""
+
+
+class Node:
+    def __init__(
+        self,
+        context: Context,
+        subgraph: Subgraph,
+        operator: Operator,
+        operands: Sequence[Operand | None],
+    ) -> None:
+        self.context = context
+        self.build = context.build
+        self.subgraph = subgraph
+        self.operator = operator
+        self.kind = operator.kind
+        self._operands = operands
+
+    def require(self, condition: object, message: str) -> None:
+        if not condition:
+            raise ModelError(message)
+
+    def support(self, condition: object, message: str) -> None:
+        if not condition:
+            raise UnsupportedError(message)
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        """An operator with no options table gets zeros, as in LiteRT."""
+        return self.operator.options.get(name, default)
+
+    def choice(self, name: str, enum: str) -> str:
+        """An option that is a member of one of the schema's enums."""
+        members = enum_names(enum)
+        if self.option(name) not in members:
+            raise UnsupportedError(f"its {name} is {self.option(name)}, which is not known")
+        return members[self.option(name)]
+
+    def has(self, position: int) -> bool:
+        return position < len(self._operands) and self.operator.inputs[position] != ABSENT
+
+    @property
+    def positions(self) -> range:
+        return range(len(self._operands))
+
+    def tensor(self, position: int) -> Tensor:
+        self.require(self.has(position), f"its input {position} is missing")
+        return self.subgraph.tensors[self.operator.inputs[position]]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [self.subgraph.tensors[index] for index in self.operator.outputs]
+
+    @property
+    def output(self) -> Tensor:
+        self.require(self.operator.outputs, "it has no output")
+        return self.outputs[0]
+
+    def operand(self, position: int) -> Operand:
+        self.tensor(position)
+        operand = self._operands[position]
+        assert operand is not None
+        return operand
+
+    def operands(self) -> list[Operand]:
+        return [self.operand(position) for position in self.positions]
+
+    def inputs(self) -> list[Value]:
+        """Every input. There must be one at least."""
+        return [self.input(position) for position in self.positions or [0]]
+
+    def input(self, position: int, rank: int | None = None) -> Value:
+        value, tensor = self.operand(position), self.tensor(position)
+        if not isinstance(value, Value):
+            raise ModelError(f"its input {tensor} is a resource, where a tensor is expected")
+        if rank is not None and value.rank != rank:
+            raise ModelError(f"its input {tensor} is {value.type}, but must have rank {rank}")
+        return value
+
+    def real(self, position: int, rank: int | None = None) -> Value:
+        """An input as the numbers that it stands for: quantised and half weights become f32."""
+        x, tensor, build = self.input(position, rank), self.tensor(position), self.build
+        if tensor.is_quantized:
+            scaling = checked_scaling(tensor)
+            x = build.cast(x, DataType.FLOAT32)
+            if scaling.zero_points.any():
+                x = build.sub(x, along_axis(scaling.zero_points, tensor))
+            return build.mul(x, along_axis(scaling.scales, tensor))
+        widens = x.dtype is DataType.FLOAT16 and self.output.dtype is DataType.FLOAT32
+        return build.cast(x, DataType.FLOAT32) if widens else x
+
+    def scalar(self, position: int) -> Value:
+        return self.build.reshape(self.input(position), ())
+
+    def integers(self, position: int) -> Value:
+        value = self.input(position)
+        message = f"its input {self.tensor(position)} is {value.type}, not of integers"
+        self.require(value.dtype.is_integer, message)
+        return value
+
+    def _sized(self, position: int, count: int | None) -> Value:
+        value, tensor = self.input(position), self.tensor(position)
+        if count is not None and value.size != count:
+            raise ModelError(f"its input {tensor} is {value.type}, but must have {count} elements")
+        return value
+
+    def _undecided(self, position: int) -> UnsupportedError:
+        return undecided(self.build, self.input(position), f"its input {self.tensor(position)}")
+
+    def constant(self, position: int, count: int | None = None) -> Array:
+        """An input that must be known on import, because the program's types depend on it."""
+        elements = self._sized(position, count).const_value
+        if elements is None:
+            raise self._undecided(position)
+        return elements
+
+    def ints(self, position: int, count: int | None = None) -> list[int]:
+        self.integers(position)
+        return list(self.constant(position, count).ravel().tolist())
+
+    def dims(self, position: int, count: int | None = None) -> list[Dim]:
+        """As `ints`, for sizes, which may also be symbolic."""
+        self.integers(position)
+        elements = known(self._sized(position, count))
+        if elements is None:
+            raise self._undecided(position)
+        return list(elements.ravel().tolist())
+
+    def fixed_shape(self, position: int) -> tuple[int, ...]:
+        """An input's shape, where symbols would leave a rank undecided."""
+        shape = self.input(position).shape
+        fixed = static_shape(shape)
+        if fixed is None:
+            what = f"the shape of {self.tensor(position)}"
+            raise undecided(self.build, self.build.constant(list(shape)), what)
+        return fixed
+
+    def axis(self, axis: int, rank: int) -> int:
+        self.require(-rank <= axis < rank, f"the axis {axis} is out of range for rank {rank}")
+        return axis % rank
+
+    def quantization(self, position: int) -> Quantization:
+        return _nonzero_scale(self.tensor(position))
+
+    @property
+    def output_quantization(self) -> Quantization:
+        return _nonzero_scale(self.output)
+
+    def _variable(self, position: int) -> Variable:
+        """The state behind a resource handle or a variable tensor."""
+        variable, tensor = self.operand(position), self.tensor(position)
+        if not isinstance(variable, Variable):
+            self.require(tensor.is_variable, f"its input {tensor} must be a variable")
+            variable = Variable.of_tensor(self.subgraph, self.operator.inputs[position])
+        self.support(variable in self.context.state, f"nothing gives {tensor} a first value")
+        return variable
+
+    def read_state(self, position: int) -> Value:
+        return self.context.state[self._variable(position)]
+
+    def write_state(self, position: int, value: Value) -> None:
+        old = self.read_state(position)
+        message = f"the variable {self.tensor(position)} is {old.type}, but gets {value.type}"
+        self.require(value.dtype is old.dtype, message)
+        value = conform(self.build, value, old.shape, f"what {self.tensor(position)} gets")
+        self.context.state[self._variable(position)] = value
+
+
+def _nonzero_scale(tensor: Tensor) -> Quantization:
+    quantization = quantization_of(tensor)
+    if quantization.scale < np.finfo(np.float32).tiny:
+        raise ModelError(f"the tensor {tensor} has the scale {quantization.scale}")
+    return quantization

@@ -1,0 +1,18 @@
+"""Converters, one file a family. Importing a file registers its operators."""
+
+from scratchv.frontends.tflite.operators import (  # noqa: F401
+    activation,
+    control,
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    linear,
+    normalization,
+    pooling,
+    recurrent,
+    reduction,
+    resize,
+    shape,
+    slicing,
+)

@@ -1,0 +1,120 @@
+"""Operators that read or write at positions given by a tensor. A bad position fails the run."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from scratchv.frontends.common import indexing
+from scratchv.frontends.common.sizes import along, conform, expand, filled, iota, size_value
+from scratchv.frontends.tflite.constants import along_axis, checked_scaling
+from scratchv.frontends.tflite.node import Node
+from scratchv.frontends.tflite.registry import converts, converts_any
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.expr import Dim
+from scratchv.ir.types import Value
+
+_SEGMENT_COMBINERS = {
+    "UNSORTED_SEGMENT_SUM": "sum",
+    "UNSORTED_SEGMENT_PROD": "product",
+    "UNSORTED_SEGMENT_MAX": "max",
+    "UNSORTED_SEGMENT_MIN": "min",
+}
+
+
+@converts_any("GATHER")
+def gather(node: Node) -> Value:
+    build, x, indices = node.build, node.input(0), node.integers(1)
+    axis, batch = node.axis(node.option("axis"), x.rank), node.option("batch_dims")
+    batch += indices.rank if batch < 0 else 0
+    node.require(0 <= batch <= min(axis, indices.rank), f"it cannot have {batch} batch axes")
+    if batch == 0:
+        return indexing.take(build, x, indices, axis, wrap=False)
+    indices = conform(build, indices, (*x.shape[:batch], *indices.shape[batch:]), "the index")
+    indices = indexing.checked_indices(build, indices, x.shape[axis], wrap=False)
+    end = axis + indices.rank - batch
+
+    def element(*index: Dim) -> Value:
+        chosen = build.element(indices, (*index[:batch], *index[axis:end]))
+        return build.element(x, [*index[:axis], chosen, *index[end:]])
+
+    return build.compute((*x.shape[:axis], *indices.shape[batch:], *x.shape[axis + 1 :]), element)
+
+
+@converts_any("EMBEDDING_LOOKUP")
+def embedding_lookup(node: Node) -> Value:
+    """A quantised table stays as it is, and only the rows that are read become floats."""
+    build, indices, table = node.build, node.integers(0), node.tensor(1)
+    node.require(node.input(1).rank, "the table cannot be a scalar")
+    rows = indexing.take(build, node.input(1), indices, 0, wrap=False)
+    if not (table.is_quantized and node.output.is_float):
+        return build.cast(rows, DataType.FLOAT32) if node.output.type_name == "FLOAT32" else rows
+    scaling = checked_scaling(table)
+    scales = build.constant(along_axis(scaling.scales, table))
+    if scales.rank == len(table.shape):
+        scales = build.gather(scales, indices)
+    # LiteRT reads these tables as symmetric int8, even where the file says uint8.
+    return build.mul(build.cast(build.bitcast(rows, DataType.INT8), DataType.FLOAT32), scales)
+
+
+@converts_any("GATHER_ND")
+def gather_nd(node: Node) -> Value:
+    return indexing.gather_nd(node.build, node.input(0), node.integers(1), wrap=False)
+
+
+@converts("SCATTER_ND")
+def scatter_nd(node: Node) -> Value:
+    build, updates = node.build, node.input(1)
+    zeros = filled(build, node.dims(2), 0, updates.dtype)
+    combine = "max" if updates.dtype is DataType.BOOL else "sum"
+    return indexing.scatter_nd(build, zeros, node.integers(0), updates, combine, wrap=False)
+
+
+@converts_any("SPARSE_TO_DENSE")
+def sparse_to_dense(node: Node) -> Value:
+    build, indices = node.build, node.integers(0)
+    if indices.rank < 2:
+        indices = build.reshape(indices, (indices.size, 1))
+    dense = build.broadcast(node.scalar(3), node.dims(1))
+    values = expand(build, node.input(2), indices.shape[:1])
+    return indexing.scatter_nd(build, dense, indices, values, wrap=False)
+
+
+@converts(*_SEGMENT_COMBINERS)
+def unsorted_segments(node: Node) -> Value:
+    """Rows with a negative segment are dropped. An empty segment gets the type's own extreme."""
+    build, x, segments = node.build, node.input(0), node.integers(1)
+    (count,), combine = node.dims(2, count=1), _SEGMENT_COMBINERS[node.kind]
+    highest = float(np.finfo(x.dtype.numpy).max) if x.dtype.is_float else x.dtype.highest
+    lowest = -highest if x.dtype.is_float else x.dtype.lowest
+    start = {"sum": 0, "product": 1, "max": lowest, "min": highest}[combine]
+    below = build.lt(segments, size_value(build, count, segments.dtype))
+    indexing.check_all(build, below, f"a segment is not below {count}")
+    blank = filled(build, (count, *x.shape[segments.rank :]), start, x.dtype)
+    return indexing.scatter_rows(build, blank, 1, segments, x, combine)
+
+
+@converts("SEGMENT_SUM", note="The segments must be constant")
+def segment_sum(node: Node) -> Value:
+    build, x, segments = node.build, node.input(0), node.ints(1)
+    node.require(segments == sorted(segments) and min(segments, default=0) >= 0, "bad segments")
+    blank = filled(build, (max(segments, default=-1) + 1, *x.shape[1:]), 0, x.dtype)
+    return indexing.scatter_rows(build, blank, 1, node.input(1, rank=1), x, "sum")
+
+
+@converts("WHERE")
+def where(node: Node) -> Value:
+    node.require(node.input(0).rank, "its input cannot be a scalar")
+    return node.build.transpose(indexing.nonzero(node.build, node.input(0)), (1, 0))
+
+
+@converts_any("REVERSE_SEQUENCE")
+def reverse_sequence(node: Node) -> Value:
+    build, x = node.build, node.input(0)
+    time, batch = (node.axis(node.option(name), x.rank) for name in ("seq_dim", "batch_dim"))
+    node.require(time != batch, "its two axes are the same")
+    lengths = conform(build, node.integers(1), [x.shape[batch]], "the lengths")
+    lengths = indexing.checked_indices(build, lengths, x.shape[time] + 1, wrap=False)
+    lengths = along(build, lengths, batch, x.rank)
+    steps = along(build, iota(build, x.shape[time]), time, x.rank)
+    source = build.select(build.lt(steps, lengths), build.sub(build.sub(lengths, 1), steps), steps)
+    return indexing.take_along(build, x, build.broadcast(source, x.shape), time)

@@ -1,0 +1,96 @@
+"""Integer convolutions and matrix products: i32 sums, a bias, and one rescaling."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from scratchv.errors import UnsupportedError
+from scratchv.frontends.common.sizes import matmul
+from scratchv.frontends.tflite.constants import along_axis, checked_scaling
+from scratchv.frontends.tflite.node import Node
+from scratchv.frontends.tflite.operators import convolution, linear
+from scratchv.frontends.tflite.quantized.fixed_point import Multiplier
+from scratchv.frontends.tflite.quantized.rescale import single, to_output
+from scratchv.frontends.tflite.registry import converts_quantized
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.types import Value
+
+_I32 = DataType.INT32
+
+
+@converts_quantized("CONV_2D", "DEPTHWISE_CONV_2D")
+def conv(node: Node) -> Value:
+    x, weights, bias = node.input(0, rank=4), _weights(node, 1, rank=4), _bias(node, 2)
+    sums = convolution.convolve(node, x, weights, bias, node.quantization(0).zero_point)
+    channel_axis = 3 if node.kind == "DEPTHWISE_CONV_2D" else 0
+    return _rescale(node, sums, 0, channel_axis, per_channel=x.dtype is DataType.INT8)
+
+
+@converts_quantized("TRANSPOSE_CONV")
+def transpose_conv(node: Node) -> Value:
+    x, weights, bias = node.input(2, rank=4), _weights(node, 1, rank=4), _bias(node, 3)
+    sums = convolution.convolve_transposed(node, x, weights, bias, node.quantization(2).zero_point)
+    return _rescale(node, sums, 2, 0, per_channel=x.dtype is DataType.INT8)
+
+
+@converts_quantized("FULLY_CONNECTED")
+def fully_connected(node: Node) -> Value:
+    weights = node.build.transpose(_weights(node, 1, rank=2), (1, 0))
+    sums = product(node, linear.input_rows(node, node.input(0), weights), weights, _bias(node, 2))
+    per_channel = checked_scaling(node.tensor(1)).scales.size > 1
+    return linear.output_rows(node, _rescale(node, sums, 0, 0, per_channel))
+
+
+@converts_quantized("BATCH_MATMUL")
+def batch_matmul(node: Node) -> Value:
+    node.quantization(1)
+    sums = product(node, *linear.matrices(node, node.input(0), _weights(node, 1)), None)
+    return _rescale(node, sums, 0, 0, per_channel=False)
+
+
+def product(node: Node, x: Value, weights: Value, bias: Value | None) -> Value:
+    """`(x - zero_point) @ weights + bias`. The zero point's share folds into the bias."""
+    build, zero_point = node.build, node.quantization(0).zero_point
+    if zero_point:
+        totals = build.reduce(build.cast(weights, _I32), "sum", [-2], keepdims=weights.rank > 2)
+        share = build.mul(totals, -zero_point)
+        bias = share if bias is None else build.add(bias, share)
+    sums = matmul(build, x, weights)
+    return sums if bias is None else build.add(sums, bias)
+
+
+def _weights(node: Node, position: int, rank: int | None = None) -> Value:
+    """Less their zero point, which may take 16 bits. Weights of int8 models have none."""
+    build, tensor, weights = node.build, node.tensor(position), node.input(position, rank)
+    zero_points = checked_scaling(tensor).zero_points
+    if weights.dtype.bits != 8:
+        raise UnsupportedError(f"its weights {tensor} are {weights.dtype}; they must have 8 bits")
+    if not zero_points.any():
+        return weights
+    weights = build.sub(build.cast(weights, DataType.INT16), along_axis(zero_points, tensor))
+    known = weights.const_value
+    fits = known is not None and (known == known.astype(np.int8)).all()
+    return build.cast(weights, DataType.INT8) if fits else weights
+
+
+def _bias(node: Node, position: int) -> Value | None:
+    if not node.has(position):
+        return None
+    bias = node.input(position)
+    node.require(bias.dtype is _I32, f"its bias is {bias.type}, but must be of i32")
+    return node.build.reshape(bias, (bias.size,))
+
+
+def _rescale(node: Node, sums: Value, data: int, channel_axis: int, per_channel: bool) -> Value:
+    """TFLite's per-channel kernels multiply the scales in double, and the others in float."""
+    weights = node.tensor(1)
+    scaling = checked_scaling(weights)
+    if scaling.scales.size > 1 and scaling.axis != channel_axis:
+        raise UnsupportedError(f"the scales of {weights} do not run along its output channels")
+    products = [node.quantization(data).scale * scale for scale in scaling.scales.tolist()]
+    output_scale = node.output_quantization.scale
+    factors = [(scale if per_channel else single(scale)) / output_scale for scale in products]
+    if len(set(factors)) == 1:
+        return to_output(node, sums, factors[0])
+    mantissas, shifts = np.array([Multiplier.of(factor) for factor in factors], np.int32).T.copy()
+    return to_output(node, node.build.requantize(sums, mantissas, shifts, rounding="double"))

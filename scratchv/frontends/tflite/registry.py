@@ -1,0 +1,93 @@
+"""The table of operators. Importing, the survey and the documentation all read it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+from scratchv.errors import UnsupportedError
+from scratchv.frontends.tflite.model import ABSENT, Operator, Subgraph
+
+if TYPE_CHECKING:
+    from scratchv.frontends.tflite.node import Node, Operand
+
+Converter: TypeAlias = "Callable[[Node], Operand | Sequence[Operand]]"
+_Function = TypeVar("_Function", bound=Converter)
+
+
+@dataclass
+class Entry:
+    """How to import one builtin operator."""
+
+    plain: Converter | None = None  # for floats, booleans and integers that have no scale
+    quantized: Converter | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ignores_scales(self) -> bool:
+        return self.plain is self.quantized
+
+
+OPERATORS: dict[str, Entry] = {}
+
+
+def _registrar(
+    kinds: Sequence[str], note: str, *, plain: bool, quantized: bool
+) -> Callable[[_Function], _Function]:
+    def register(converter: _Function) -> _Function:
+        for kind in kinds:
+            entry = OPERATORS.setdefault(kind, Entry())
+            assert not (plain and entry.plain) and not (quantized and entry.quantized), kind
+            entry.plain = converter if plain else entry.plain
+            entry.quantized = converter if quantized else entry.quantized
+            entry.notes += [note] if note else []
+        return converter
+
+    return register
+
+
+def converts(*kinds: str, note: str = "") -> Callable[[_Function], _Function]:
+    """Registers the converter for operands that are not quantised."""
+    return _registrar(kinds, note, plain=True, quantized=False)
+
+
+def converts_quantized(*kinds: str, note: str = "") -> Callable[[_Function], _Function]:
+    """Registers the converter for 8-bit activations."""
+    return _registrar(kinds, note, plain=False, quantized=True)
+
+
+def converts_any(*kinds: str, note: str = "") -> Callable[[_Function], _Function]:
+    """Registers one converter for both, as for an operator that only moves elements."""
+    return _registrar(kinds, note, plain=True, quantized=True)
+
+
+def converter_for(subgraph: Subgraph, operator: Operator) -> Converter:
+    """Raises an error whose text suits every operator that is refused for the same reason."""
+    kind = operator.kind
+    if operator.is_custom and kind.startswith("Flex"):
+        raise UnsupportedError(
+            f"{kind} is a Flex operator, which needs TensorFlow itself: rewrite that layer so that "
+            "the model converts with TFLITE_BUILTINS alone, without SELECT_TF_OPS"
+        )
+    if operator.is_custom:
+        raise UnsupportedError(
+            f"{kind} is a custom operator, whose code is not in the file: export the model "
+            "without it, and do that step in your own code"
+        )
+    if kind not in OPERATORS:
+        raise UnsupportedError(f"the operator {kind} is not supported")
+    entry = OPERATORS[kind]
+    tensors = [subgraph.tensors[i] for i in (*operator.inputs, *operator.outputs) if i != ABSENT]
+    scaled = [tensor for tensor in tensors if tensor.is_quantized]
+    # Quantised weights beside float activations are only a way to store floats.
+    quantized = bool(scaled) and not any(tensor.is_float for tensor in tensors)
+    converter = entry.quantized if quantized else entry.plain
+    if converter is None:
+        raise UnsupportedError(f"{kind} on quantised tensors is not supported")
+    wide = any(t.type_name == "INT16" and not (t.is_constant or t.is_variable) for t in scaled)
+    if quantized and wide and not entry.ignores_scales:
+        raise UnsupportedError(
+            f"{kind} with 16-bit activations (int16) is not supported: quantise the model to int8"
+        )
+    return converter
