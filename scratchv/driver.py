@@ -18,7 +18,7 @@ from scratchv.ir import OpCode, Program
 from scratchv.ir.dtypes import Array
 from scratchv.ir.interface import Interface
 from scratchv.options import Options
-from scratchv.runtime.artifact import Artifact, Kernel, pack_constants
+from scratchv.runtime.artifact import Artifact, kernels_of, pack_constants
 from scratchv.runtime.cache import DiskCache, Entry
 from scratchv.runtime.cores import usable_cores
 from scratchv.runtime.executable import Executable
@@ -71,14 +71,14 @@ def _thread_count(threads: int | None) -> int:
 
 
 def build(recipe: Recipe) -> Executable:
-    return build_or_specialize(functools.partial(_build_variant, recipe, recipe.options()))
+    build_variant = functools.partial(_build_variant, recipe, recipe.options())
+    return build_or_specialize(build_variant, recipe.shapes)
 
 
 def _build_variant(
     recipe: Recipe, options: Options, shapes: Shapes | None, values: Values
 ) -> Executable:
     """The one place where a target chooses how its code is built and run."""
-    shapes = {**(shapes or {}), **(recipe.shapes or {})} or None
     native = replace(options, target=as_native(options.target))
     return _RUNNERS[recipe.mode](_cached_artifact(recipe, native, shapes, values))
 
@@ -117,24 +117,13 @@ def _compile(
         step("machine code")
         module = emit_module(program, options.target, profile)
         code = to_object(module.text, options.target)
-        interface, kernels = Interface.of(program), _kernels(program) if profile else None
+        interface, kernels = Interface.of(program), kernels_of(program) if profile else None
         parallel = any(op.opcode is OpCode.LAUNCH for op in program.walk())
         _let_go_of_constants(program)
         weights, offsets = pack_constants(module.constants)
-    threads = options.threads if parallel else 1
+    # A program that came lowered has scratch space for the threads that it was planned for.
+    threads = min(options.threads, program.attrs.get("threads", MAX_THREADS)) if parallel else 1
     return Artifact(interface, code, weights, offsets, tuple(module.messages), threads, kernels)
-
-
-def _kernels(program: Program) -> tuple[Kernel, ...]:
-    calls = (op for op in program.entry.walk() if op.opcode is OpCode.CALL)
-    return tuple(
-        Kernel(
-            call.attrs["callee"],
-            tuple(call.attrs.get("layers") or filter(None, [call.origin])),
-            program.function(call.attrs["callee"]).attrs.get("flops", 0),
-        )
-        for call in calls
-    )
 
 
 def _let_go_of_constants(program: Program) -> None:

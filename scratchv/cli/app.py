@@ -11,9 +11,22 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from scratchv.cli.bench import bench
+from scratchv.cli.compile import compile
+from scratchv.cli.inspect import inspect
+from scratchv.cli.opt import OPT_SETTINGS, opt
+from scratchv.cli.run import run
+from scratchv.cli.verify import verify
 from scratchv.errors import ScratchVError
 
-COMMANDS = ()
+COMMANDS = (
+    run,
+    compile,
+    opt,
+    inspect,
+    verify,
+    bench,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -22,7 +35,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in COMMANDS:
-    app.command()(command)
+    app.command(context_settings=OPT_SETTINGS if command is opt else None)(command)
 
 
 def _print_version(wanted: bool) -> None:

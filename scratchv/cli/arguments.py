@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from scratchv.frontends.source import FileSource
+
 # `readable=False` turns off typer's own check: a bad file is a bad input, not bad usage.
 ModelArgument = Annotated[
     Path,
@@ -61,3 +63,12 @@ def parse_shapes(given: list[str] | None) -> dict[str, tuple[int, ...]] | None:
             raise typer.BadParameter(f'"{match[1]}" is given twice', param_hint="--shape")
         shapes[match[1]] = tuple(map(int, re.findall("[0-9]+", match[2])))
     return shapes or None
+
+
+def open_model(path: Path, extensions: list[Path] | None) -> FileSource:
+    """Runs the `--load` files first, as the model may use operators that they declare."""
+    if extensions:
+        from scratchv.passes.loading import load_extensions
+
+        load_extensions(extensions)
+    return FileSource(path)

@@ -69,12 +69,12 @@ _IMPOSTORS = (
 def format_of(path: Path) -> Format:
     """The format of a model file, after a look at its first bytes for ordinary mistakes."""
     head = _read(path, _HEAD_BYTES)
-    if not head:
+    named, found = SUFFIXES.get(path.suffix.lower()), _binary_format(head)
+    if not head and named is not Format.DSL:  # an empty program is a legal one
         raise ModelError(f"{path}: the file is empty")
     for pattern, what in _IMPOSTORS:
         if re.match(pattern, head.removeprefix(codecs.BOM_UTF8), re.DOTALL):
             raise ModelError(f"{path}: the file is {what}")
-    named, found = SUFFIXES.get(path.suffix.lower()), _binary_format(head)
     if found is not None and found is not named:
         raise ModelError(
             f"{path}: the file looks like a model in the {found.value} format, "

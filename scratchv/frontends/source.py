@@ -144,6 +144,13 @@ class FileSource(Source):
             survey: Survey = _frontend(self.format).survey(path)
         return survey
 
+    def stored_shapes(self) -> Shapes:
+        """A TFLite file keeps a static shape beside each dynamic one."""
+        if self.format is not Format.TFLITE:
+            return {}
+        with self.on_disk() as path:
+            return dict(_frontend(self.format).stored_shapes(path))
+
     def digest(self) -> bytes:
         return self._digests[self._path.name] + self._path.suffix.lower().encode()
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from scratchv.ir import OpCode, Program
 from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import Dim
 from scratchv.ir.interface import Interface
@@ -20,6 +21,18 @@ class Kernel:
     name: str
     layers: tuple[str, ...]
     flops: Dim
+
+
+def kernels_of(program: Program) -> tuple[Kernel, ...]:
+    calls = (op for op in program.entry.walk() if op.opcode is OpCode.CALL)
+    return tuple(
+        Kernel(
+            call.attrs["callee"],
+            tuple(call.attrs.get("layers") or filter(None, [call.origin])),
+            program.function(call.attrs["callee"]).attrs.get("flops", 0),
+        )
+        for call in calls
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,10 @@ class Executable(ABC):
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in order. A run that fails leaves the state as it was."""
 
+    def variant_for(self, inputs: Mapping[str, Any]) -> Executable:
+        """The executable that really runs these inputs: this one, unless it specialises."""
+        return self
+
     def reset(self) -> None:
         with self._lock:
             self.state = self.interface.state

@@ -16,6 +16,7 @@ from scratchv.runtime.specializing import build_or_specialize
 
 class InterpretedExecutable(Executable):
     def __init__(self, program: Program) -> None:
+        self.program = program
         self._interpreter = Interpreter(program)
         super().__init__(self._interpreter.interface)
 
@@ -27,8 +28,8 @@ class InterpretedExecutable(Executable):
             return outputs
 
 
-def interpreted(source: Source) -> Executable:
+def interpreted(source: Source, shapes: Shapes | None = None) -> Executable:
     def build(shapes: Shapes | None, values: Values) -> Executable:
         return InterpretedExecutable(source.import_model(shapes, values or None))
 
-    return build_or_specialize(build)
+    return build_or_specialize(build, shapes)

@@ -21,19 +21,21 @@ Builder = Callable[[Shapes | None, Mapping[str, Array]], Executable]
 _KEPT_VARIANTS = 16
 
 
-def build_or_specialize(build: Builder) -> Executable:
+def build_or_specialize(build: Builder, shapes: Shapes | None) -> Executable:
     """One executable for all inputs if that can be, or else one that builds as inputs arrive."""
     try:
-        return build(None, {})
+        return build(shapes, {})
     except NeedsSpecialization as need:
-        return SpecializingExecutable(need, build)
+        return SpecializingExecutable(need, build, shapes)
 
 
 class SpecializingExecutable(Executable):
     """Builds a variant for each set of deciding values and shapes, and keeps the latest few."""
 
-    def __init__(self, need: NeedsSpecialization, build: Builder) -> None:
-        super().__init__(Interface(need.inputs, need.outputs))
+    def __init__(self, need: NeedsSpecialization, build: Builder, shapes: Shapes | None) -> None:
+        self._fixed = fixed = shapes or {}
+        inputs = tuple(replace(p, shape=fixed.get(p.name, p.shape)) for p in need.inputs)
+        super().__init__(Interface(inputs, need.outputs))
         self._build = build
         self._values = set(need.values)
         self._on_shapes = need.shapes
@@ -66,17 +68,17 @@ class SpecializingExecutable(Executable):
     def _variant(self, arrays: Mapping[str, Array]) -> Executable:
         with self._lock:
             while True:
-                shapes = {name: a.shape for name, a in arrays.items()} if self._on_shapes else None
+                shapes = {name: a.shape for name, a in arrays.items()} if self._on_shapes else {}
                 values = {name: a.copy() for name, a in arrays.items() if name in self._values}
                 key = (
-                    shapes and tuple(shapes.values()),
+                    tuple(shapes.values()),
                     *((name, a.shape, a.tobytes()) for name, a in values.items()),
                 )
                 if key in self._variants:
                     self._variants.move_to_end(key)
                     return self._variants[key]
                 try:
-                    self._variants[key] = self._build(shapes, values)
+                    self._variants[key] = self._build({**shapes, **self._fixed} or None, values)
                 except NeedsSpecialization as need:
                     if self._values.issuperset(need.values) and self._on_shapes >= need.shapes:
                         raise  # there is nothing more to give

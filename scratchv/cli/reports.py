@@ -1,0 +1,30 @@
+"""Printing: plain aligned tables that survive a pipe, and JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+
+
+def print_json(report: object) -> None:
+    """Whatever JSON has no form for, such as a symbolic size, becomes its text."""
+    print(json.dumps(report, indent=2, default=str, allow_nan=False))
+
+
+def print_table(rows: Iterable[Sequence[object]], align: str) -> None:
+    """`align` has `<` or `>` for each column."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (f"{c:{side}{width}}" for c, side, width in zip(row, align, widths, strict=True))
+        print(f"  {'  '.join(padded)}".rstrip())
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,74 @@
+"""`scratchv verify`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from scratchv.cli import arguments as arg
+from scratchv.cli.reports import print_json, print_table
+from scratchv.errors import ScratchVError
+
+if TYPE_CHECKING:
+    from scratchv.tools.verification import Verdict
+
+
+def verify(
+    model: arg.ModelArgument,
+    input_file: arg.InputOption = None,
+    shape: arg.ShapeOption = None,
+    target: arg.TargetOption = "host",
+    threads: arg.ThreadsOption = None,
+    seed: arg.SeedOption = 0,
+    rtol: Annotated[
+        float | None, typer.Option(min=0, help="Relative tolerance of floats. Default: 1e-3.")
+    ] = None,
+    atol: Annotated[
+        float | None,
+        typer.Option(min=0, help="Absolute tolerance. Default: 1e-4 of the largest value."),
+    ] = None,
+    fuse: arg.FuseOption = True,
+    winograd: arg.WinogradOption = True,
+    cache: arg.CacheOption = True,
+    load: arg.LoadOption = None,
+    as_json: arg.JsonOption = False,
+) -> None:
+    """Compare a compiled model with the oracle, and name the first layer that differs."""
+    from scratchv.driver import Recipe
+    from scratchv.tools.comparison import Tolerance
+    from scratchv.tools.samples import shapes_for
+    from scratchv.tools.verification import verify_model
+
+    shapes = arg.parse_shapes(shape)
+    source = arg.open_model(model, load)
+    shapes = shapes_for(source, shapes, input_file)
+    recipe = Recipe(source, shapes, target, threads, winograd, fuse, cache)
+    verdict = verify_model(recipe, input_file, seed, Tolerance(rtol, atol))
+    if as_json:
+        print_json({"matches": verdict.matches, **asdict(verdict)})
+    else:
+        _print(verdict)
+    if not verdict.matches:
+        where = f", first at {verdict.culprit.layer}" if verdict.culprit else ""
+        raise ScratchVError(f"{model} differs from the oracle{where}")
+
+
+def _print(verdict: Verdict) -> None:
+    print(f"Oracle: {verdict.oracle}")
+    several = any(check.run > 1 for check in verdict.outputs)
+    rows = [
+        (
+            f"{check.name} (run {check.run})" if several else check.name,
+            "DIFFERS" if check.difference else "matches",
+            check.difference or f"largest error {check.largest_error:.3g}",
+        )
+        for check in verdict.outputs
+    ]
+    print_table(rows, "<<<")
+    if culprit := verdict.culprit:
+        print(f"The first layer that differs is {culprit.layer}.")
+        print(f'  "{culprit.tensor}": {culprit.difference}')
+    elif not verdict.matches:
+        print("No single layer was found to differ.")

@@ -1,0 +1,51 @@
+"""Whether two arrays agree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scratchv.ir.dtypes import Array
+from scratchv.ir.shapes import format_shape
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Integers must be equal. A float may be off by `atol + rtol * |expected|`."""
+
+    rtol: float | None = None  # default: 1e-3, or 4e-3 for float16
+    atol: float | None = None  # default: 1e-4 (float16: 4e-4) of the largest expected value
+
+    def difference(self, got: Array, expected: Array) -> str | None:
+        """How the arrays disagree, if they do."""
+        if (got.dtype, got.shape) != (expected.dtype, expected.shape):
+            ours, theirs = (f"{a.dtype}{format_shape(a.shape)}" for a in (got, expected))
+            return f"it is {ours}, but should be {theirs}"
+        wrong = np.argwhere(~self._close(got, expected))
+        if not len(wrong):
+            return None
+        first = tuple(wrong[0].tolist())
+        return (
+            f"{len(wrong):,} of {got.size:,} values differ; the first, at {format_shape(first)}, "
+            f"is {got[first]!s} but should be {expected[first]!s}"
+        )
+
+    def _close(self, got: Array, expected: Array) -> Array:
+        if expected.dtype.kind != "f":
+            return np.asarray(got == expected)
+        usual = 4e-3 if expected.dtype == np.float16 else 1e-3
+        largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+        rtol = usual if self.rtol is None else self.rtol
+        atol = max(1e-6, usual / 10 * largest) if self.atol is None else self.atol
+        got, expected = got.astype(np.float64), expected.astype(np.float64)
+        return np.asarray(np.isclose(got, expected, rtol, atol, equal_nan=True))
+
+
+def largest_error(got: Array, expected: Array) -> float | None:
+    """The largest absolute difference between finite values, if the shapes allow one."""
+    if got.shape != expected.shape:
+        return None
+    with np.errstate(all="ignore"):
+        errors = np.abs(np.subtract(got, expected, dtype=np.float64))
+    return float(np.max(errors, where=np.isfinite(errors), initial=0))
