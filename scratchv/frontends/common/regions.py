@@ -7,14 +7,13 @@ is padded to the most that the size can be.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 from scratchv.errors import ModelError, UnsupportedError
 from scratchv.frontends.common.sizes import filled, size_value
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import Dim, free_symbols, maximum, proves_le, symbol
+from scratchv.ir.expr import Dim, Expr, free_symbols, maximum, proves_le, symbol
 from scratchv.ir.folding import known
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.shapes import Shape, upper_bound, with_axis
@@ -61,6 +60,12 @@ class RegionBuilder(IRBuilder):
 
     def __init__(self) -> None:
         super().__init__(fold=True)
+        self.bound_sizes: dict[str, Value] = {}  # where each bound symbol gets its value
+
+    def bind(self, size: Value, bound: Dim, name: str = "n") -> Expr:
+        made = super().bind(size, bound, name)
+        self.bound_sizes[str(made)] = size
+        return made
 
     def _pack(self, x: Value, capacity: Capacity) -> list[Value]:
         room = [capacity.get(axis, size) - size for axis, size in enumerate(x.shape)]

@@ -100,7 +100,7 @@ def _at_least_either(dim: Dim, first: Dim, second: Dim) -> bool:
     return proves_le(first, dim) or proves_le(second, dim)
 
 
-def _may_stretch(dim: Dim, target: Dim) -> bool:
+def may_stretch(dim: Dim, target: Dim) -> bool:
     """Whether `dim` can be 1 while `target` is not."""
     terms = terms_of(dim - 1)
     step = math.gcd(*(factor for monomial, factor in terms.items() if monomial))
@@ -117,7 +117,7 @@ def _meet(first: Dim, second: Dim) -> Dim:
         return first
     if isinstance(second, int):
         return second
-    stretches = _may_stretch(first, second), _may_stretch(second, first)
+    stretches = may_stretch(first, second), may_stretch(second, first)
     if all(stretches):
         return maximum(first, second)  # so 0 against 1 fails its check, and is never wrong
     if any(stretches):
@@ -132,26 +132,32 @@ def common_shape(*shapes: Shape) -> Shape:
     return tuple(reduce(_meet, dims) for dims in zip(*padded, strict=True))
 
 
-def fit(build: IRBuilder, x: Value, shape: Shape) -> Value:
-    """`x` with each size either a literal 1 or that of `shape`, which it must broadcast to."""
-    if x.shape == shape:
-        return x
-    given = x.shape
-    offset = len(shape) - x.rank
-    for axis, dim in enumerate(given):
-        if offset >= 0 and dim in (1, shape[axis + offset]):
+def check_broadcast(build: IRBuilder, given: Shape, shape: Shape) -> None:
+    """Makes sure that each size in `given` is 1 or that of `shape`."""
+    for axis in range(-len(given), 0):
+        if -axis <= len(shape) and given[axis] in (1, shape[axis]):
             continue
         message = f"the shape {format_shape(given)} does not broadcast to {format_shape(shape)}"
-        if offset < 0:
+        if -axis > len(shape):
             raise ModelError(message)
-        target = shape[axis + offset]
-        if target != 1 and _may_stretch(dim, target):
-            size = size_value(build, dim)
-            equal = build.eq(size, size_value(build, target))
+        if may_stretch(given[axis], shape[axis]):
+            size = size_value(build, given[axis])
+            equal = build.eq(size, size_value(build, shape[axis]))
             build.check(build.or_(equal, build.eq(size, 1)), message)
+        else:
+            equal_size(build, given[axis], shape[axis], message)
+
+
+def fit(build: IRBuilder, x: Value, shape: Shape) -> Value:
+    """`x` with each size either a literal 1 or that of `shape`, which it must broadcast to."""
+    check_broadcast(build, x.shape, shape)
+    for axis in range(-x.rank, 0):
+        size, target = x.shape[axis], shape[axis]
+        if size in (1, target):
+            continue
+        if target != 1 and may_stretch(size, target):
             x = build.gather(x, iota(build, target), axis)  # indices clamp, which repeats a 1
         else:
-            equal_size(build, dim, target, message)
             x = build.narrow(x, axis, 0, target)
     return x
 

@@ -1,0 +1,74 @@
+"""What the converters of one model share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from scratchv.errors import UnsupportedError
+from scratchv.frontends.common.regions import RegionBuilder
+from scratchv.frontends.onnx.tensors import TensorReader
+from scratchv.frontends.specialize import NeedsSpecialization
+from scratchv.ir.expr import Dim, Expr, free_symbols
+from scratchv.ir.opcodes import OpCode
+from scratchv.ir.types import Value
+
+_LARGEST_SETTING = 64
+
+
+class Quantized(NamedTuple):
+    """The real numbers `(integers - zero_point) * scale`. The last two broadcast to the first."""
+
+    integers: Value
+    scale: Value
+    zero_point: Value
+
+
+@dataclass
+class Context:
+    tensors: TensorReader
+    build: RegionBuilder = field(default_factory=RegionBuilder)
+    inputs: dict[Value, str] = field(default_factory=dict)
+    sizes: set[Dim] = field(default_factory=set)  # every size that a `Shape` node has read
+    quantized: dict[Value, Quantized] = field(default_factory=dict)  # by dequantised value
+    nibbles: dict[Value, int] = field(default_factory=dict)  # 4-bit constants' ONNX types
+
+    def undecided(self, value: Value, problem: str) -> UnsupportedError:
+        """The error for a `value` that compiling needs. It asks for the inputs that would decide
+        the value, unless those are real data."""
+        refusal = UnsupportedError(f"{problem}, and that depends on data")
+        names, needs_shapes = [], False
+        pending, seen = [value], {value}
+        while pending:
+            current = pending.pop()
+            op = current.instruction
+            if current in self.inputs and _is_setting(current):
+                names.append(self.inputs[current])
+                continue
+            if op is None or op.opcode is OpCode.LABEL:
+                return refusal
+            sources = [*op.operands, *op.captures()]
+            listed = [
+                item for attr in op.attrs.values() if isinstance(attr, tuple) for item in attr
+            ]
+            dims = [dim for dim in (*current.shape, *listed) if isinstance(dim, Expr)]
+            for name in free_symbols(*dims):
+                if name in self.build.bound_sizes:
+                    sources.append(self.build.bound_sizes[name])
+                else:
+                    needs_shapes = True
+            pending += [source for source in dict.fromkeys(sources) if source not in seen]
+            seen.update(sources)
+        if not names and not needs_shapes:
+            return refusal
+        causes = [f'the input "{name}"' for name in sorted(names)]
+        causes += ["the inputs' shapes"] * needs_shapes
+        message = f"{problem}, and that depends on {' and '.join(causes)}"
+        return NeedsSpecialization(message, sorted(names), needs_shapes)
+
+
+def _is_setting(value: Value) -> bool:
+    """Whether an input looks like a list of axes or a count, which few runs change."""
+    if isinstance(value.size, int):
+        return value.rank <= 1 and value.size <= _LARGEST_SETTING
+    return value.rank == 1 and value.dtype.is_integer

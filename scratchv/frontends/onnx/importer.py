@@ -1,0 +1,152 @@
+"""From a file or a `ModelProto` to a program at graph level."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from scratchv.errors import InputError, ModelError, ScratchVError, UnsupportedError
+from scratchv.frontends.onnx.context import Context
+from scratchv.frontends.onnx.functions import opset_versions
+from scratchv.frontends.onnx.ports import PortReader, fed_inputs, has_rank, with_shapes
+from scratchv.frontends.onnx.protos import ModelProto
+from scratchv.frontends.onnx.support import Census
+from scratchv.frontends.onnx.tensors import TensorReader, element_type
+from scratchv.frontends.onnx.walker import Walker
+from scratchv.frontends.sniff import read_model_file
+from scratchv.frontends.specialize import NeedsSpecialization
+from scratchv.frontends.survey import Blocker, Survey
+from scratchv.ir.dtypes import Array
+from scratchv.ir.interface import Interface, Port
+from scratchv.ir.types import Program, Value
+
+
+def import_model(
+    source: Path | ModelProto,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    values: Mapping[str, Array] | None = None,
+) -> Program:
+    """`shapes` fixes inputs' shapes. The inputs in `values` stay, but are read as constants."""
+    model, path = _load(source)
+    try:
+        return _import(model, path, shapes or {}, values or {})
+    except ScratchVError as error:
+        if isinstance(error, NeedsSpecialization):
+            error.values = tuple(dict.fromkeys([*(values or {}), *error.values]))
+            error.inputs, error.outputs, _ = _declared_ports(model)
+        if path is not None:
+            error.args = (f"{path}{', ' if str(error).startswith('node ') else ': '}{error}",)
+        raise
+
+
+def survey(source: Path | ModelProto) -> Survey:
+    """What the model declares, and every operator and port type that blocks importing it."""
+    model, _ = _load(source)
+    inputs, outputs, blockers = _declared_ports(model)
+    name = f"ONNX, opset {opset_versions(model.opset_import).get('', 'unknown')}"
+    try:
+        census = Census(model)
+    except ScratchVError as error:
+        return Survey(name, inputs, outputs, blockers=(*blockers, Blocker(str(error))))
+    return Survey(name, inputs, outputs, census.operators, blockers=(*census.blockers, *blockers))
+
+
+def _load(source: Path | ModelProto) -> tuple[ModelProto, Path | None]:
+    if isinstance(source, ModelProto):
+        if not source.HasField("graph"):
+            raise ModelError("the model holds no graph")
+        return source, None
+    path = Path(source)
+    data = read_model_file(path)
+    try:
+        model = ModelProto.FromString(data)
+    except DecodeError as error:
+        cause = "is cut off or damaged, as after an unfinished download, or is not ONNX"
+        if "depth" in str(error).lower():
+            cause = "nests subgraphs deeper than the limit"
+        raise ModelError(f"{path}: the file {cause} ({len(data):,} bytes read)") from None
+    if not model.HasField("graph") or (model.ir_version >= 3 and not model.opset_import):
+        lacking = "opset" if model.HasField("graph") else "graph"
+        raise ModelError(f"{path}: the file holds no {lacking}: it is cut off, or is not ONNX")
+    return model, path
+
+
+def _declared_ports(model: ModelProto) -> tuple[tuple[Port, ...], tuple[Port, ...], list[Blocker]]:
+    reader, blockers = PortReader(), []
+    inputs: list[Port] = []
+    outputs: list[Port] = []
+    for info in fed_inputs(model.graph):
+        try:
+            inputs.append(reader.read(info, "input"))
+        except ScratchVError as error:
+            blockers.append(Blocker(str(error)))
+    for info in model.graph.output:
+        with suppress(ModelError):  # an output needs no declared type
+            try:
+                outputs.append(reader.read(info, "output"))
+            except UnsupportedError as error:
+                blockers.append(Blocker(str(error)))
+    return tuple(inputs), tuple(outputs), blockers
+
+
+def _import(
+    model: ModelProto,
+    path: Path | None,
+    shapes: Mapping[str, Sequence[int]],
+    values: Mapping[str, Array],
+) -> Program:
+    declared, _, port_blockers = _declared_ports(model)
+    _refuse([*Census(model).blockers, *port_blockers])
+    if len({port.name for port in declared}) < len(declared):
+        raise ModelError("two of the graph's inputs have the same name")
+    shapes = {**shapes, **{name: np.shape(array) for name, array in values.items()}}
+    rankless = {info.name for info in fed_inputs(model.graph) if not has_rank(info)}
+    inputs = with_shapes(declared, shapes, rankless)
+    if unknown := sorted(rankless.difference(shapes)):
+        raise NeedsSpecialization(f'the input "{unknown[0]}" has no declared shape', shapes=True)
+
+    context = Context(TensorReader(path))
+    build = context.build
+    build.create_function("main")
+    tensors = {port.name: _add_input(context, port, values.get(port.name)) for port in inputs}
+    outputs = _outputs(model, Walker(model, context).run_model(tensors))
+    build.ret(*outputs.values())
+    ports = tuple(Port(name, value.dtype, value.shape) for name, value in outputs.items())
+    Interface(tuple(inputs), ports).attach(build.program)
+    if context.tensors.external_files:
+        build.program.attrs["external_files"] = tuple(context.tensors.external_files)
+    return build.program
+
+
+def _refuse(blockers: Sequence[Blocker]) -> None:
+    if len(blockers) > 1:
+        listed = "".join(f"\n  {blocker}" for blocker in blockers)
+        raise UnsupportedError(f"{len(blockers)} things block this model:{listed}")
+    if blockers:
+        raise UnsupportedError(str(blockers[0]))
+
+
+def _add_input(context: Context, port: Port, given: Array | None) -> Value:
+    parameter = context.build.input(f"%{port.name}", port.dtype, port.shape)
+    context.inputs[parameter] = port.name
+    if given is None:
+        return parameter
+    if np.asarray(given).dtype != port.dtype.numpy:
+        raise InputError(f'the value given for "{port.name}" is not of type {port.dtype.numpy}')
+    return context.build.constant(np.array(given))
+
+
+def _outputs(model: ModelProto, results: Sequence[Value]) -> dict[str, Value]:
+    if not results:
+        raise ModelError("the graph has no outputs")
+    outputs = {}
+    for info, value in zip(model.graph.output, results, strict=True):
+        code, what = info.type.tensor_type.elem_type, f'the output "{info.name}"'
+        if code and (dtype := element_type(code, what)) is not value.dtype:
+            raise ModelError(f"{what} is declared as {dtype}, but its node gives {value.dtype}")
+        outputs[str(info.name)] = value
+    return outputs

@@ -1,0 +1,169 @@
+"""A node as its converter sees it: attributes, subgraphs, and inputs that must be known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from scratchv.errors import ModelError
+from scratchv.frontends.common.regions import RegionBuilder
+from scratchv.frontends.onnx.context import Context
+from scratchv.frontends.onnx.protos import AttributeProto, GraphProto, NodeProto
+from scratchv.frontends.onnx.size_arithmetic import Ratio, SizeReader, UnknownError
+from scratchv.ir.dtypes import Array
+from scratchv.ir.expr import Dim
+from scratchv.ir.folding import known
+from scratchv.ir.types import Value
+
+GraphRunner: TypeAlias = Callable[[GraphProto, Sequence[Value]], list[Value]]
+
+_FIELDS: dict[int, str] = {
+    AttributeProto.INT: "i",
+    AttributeProto.FLOAT: "f",
+    AttributeProto.STRING: "s",
+    AttributeProto.TENSOR: "t",
+    AttributeProto.GRAPH: "g",
+    AttributeProto.INTS: "ints",
+    AttributeProto.FLOATS: "floats",
+    AttributeProto.STRINGS: "strings",
+}
+
+
+@dataclass
+class Node:
+    """An attribute with no default here is required."""
+
+    proto: NodeProto
+    opset: int
+    attributes: Mapping[str, AttributeProto]
+    context: Context
+    run: GraphRunner  # imports a subgraph, which sees this node's scope
+
+    @property
+    def op_type(self) -> str:
+        return self.proto.op_type
+
+    @property
+    def build(self) -> RegionBuilder:
+        return self.context.build
+
+    def has(self, attribute: str) -> bool:
+        return attribute in self.attributes
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.proto.output) and bool(self.proto.output[output])
+
+    def _attribute(self, name: str, kind: int, default: Any) -> Any:
+        attribute = self.attributes.get(name)
+        if attribute is None:
+            if default is None:
+                raise ModelError(f"the attribute `{name}` is missing")
+            return default
+        if attribute.type not in (kind, AttributeProto.UNDEFINED):
+            wanted = AttributeProto.AttributeType.Name(kind).lower()  # type: ignore[arg-type]
+            raise ModelError(f"the attribute `{name}` must be of type {wanted}")
+        return getattr(attribute, _FIELDS[kind])
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        return int(self._attribute(name, AttributeProto.INT, default))
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.integer(name, default))
+
+    def number(self, name: str, default: float | None = None) -> float:
+        return float(self._attribute(name, AttributeProto.FLOAT, default))
+
+    def text(self, name: str, default: str | None = None) -> str:
+        found = self._attribute(name, AttributeProto.STRING, default)
+        return found if isinstance(found, str) else str(found.decode(errors="replace"))
+
+    def choice(self, name: str, *legal: str) -> str:
+        """A string attribute, which is the first of `legal` by default."""
+        found = self.text(name, legal[0]) or legal[0]
+        if found not in legal:
+            raise ModelError(f'`{name}` is "{found}", but must be one of {", ".join(legal)}')
+        return found
+
+    def integers(self, name: str, default: Sequence[int] | None = None) -> list[int]:
+        return list(self._attribute(name, AttributeProto.INTS, default))
+
+    def numbers(self, name: str, default: Sequence[float] | None = None) -> list[float]:
+        return list(self._attribute(name, AttributeProto.FLOATS, default))
+
+    def texts(self, name: str) -> list[str]:
+        return [
+            s.decode(errors="replace") for s in self._attribute(name, AttributeProto.STRINGS, ())
+        ]
+
+    def tensor(self, name: str) -> Array:
+        return self.context.tensors.read(self._attribute(name, AttributeProto.TENSOR, None))
+
+    def graph(self, name: str) -> GraphProto:
+        graph: GraphProto = self._attribute(name, AttributeProto.GRAPH, None)
+        return graph
+
+    def axis(self, rank: int, default: int | None = None, name: str = "axis") -> int:
+        return checked_axis(self.integer(name, default), rank)
+
+    def ratios(
+        self, value: Value, bind: bool = False, limit: Dim | None = None
+    ) -> list[Ratio] | None:
+        """The elements over symbols, if they can be written so."""
+        try:
+            return list(SizeReader(self.build, self.context.sizes, bind, limit).read(value).flat)
+        except UnknownError:
+            return None
+
+    def dims_if_known(self, value: Value) -> list[Dim] | None:
+        """The elements of an integer tensor, if the inputs' shapes decide them."""
+        if value.dtype.is_float:
+            raise ModelError(f"expected integers, not {value.type}")
+        fixed = known(value)
+        if fixed is not None:
+            return list(fixed.reshape(-1).tolist())
+        if value.size == 0:
+            return []
+        found = self.ratios(value)
+        return None if found is None else [ratio.top for ratio in found]
+
+    def dims(self, value: Value, role: str, limit: Dim | None = None) -> list[Dim]:
+        """The elements as sizes. One from data is a new symbol, and needs a bound or a `limit`."""
+        dims = self.dims_if_known(value)
+        if dims is not None:
+            return dims
+        found = self.ratios(value, bind=True, limit=limit)
+        if found is None:
+            raise self.context.undecided(value, f"{role} must be known or have an upper bound")
+        return [ratio.top for ratio in found]
+
+    def fixed_integers(self, value: Value, role: str) -> list[int]:
+        dims = self.dims_if_known(value)
+        if dims is None or not all(isinstance(dim, int) for dim in dims):
+            raise self.context.undecided(value, f"{role} must be known when compiling")
+        return [int(dim) for dim in dims if isinstance(dim, int)]
+
+    def fixed(self, value: Value, role: str) -> Array:
+        if value.const_value is None:
+            raise self.context.undecided(value, f"{role} must be known when compiling")
+        return value.const_value
+
+    def axes(self, given: Value | None, rank: int) -> list[int] | None:
+        """The `axes` input, or the attribute that it replaced in later opsets."""
+        if given is not None:
+            return checked_axes(self.fixed_integers(given, "the axes"), rank)
+        return checked_axes(self.integers("axes"), rank) if self.has("axes") else None
+
+    def scalar(self, value: Value) -> Value:
+        """Exporters often write a scalar as a vector of one element."""
+        return self.build.reshape(value, ())
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is out of range for a tensor of {rank} dimensions")
+    return axis % rank
+
+
+def checked_axes(axes: Sequence[int], rank: int) -> list[int]:
+    return [checked_axis(axis, rank) for axis in axes]

@@ -1,0 +1,102 @@
+"""Operators that make a tensor from attributes and sizes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from scratchv.errors import ModelError, UnsupportedError
+from scratchv.frontends.common.sizes import along, iota, size_value
+from scratchv.frontends.onnx.node import Node, checked_axis
+from scratchv.frontends.onnx.registry import operator
+from scratchv.frontends.onnx.size_arithmetic import difference
+from scratchv.frontends.onnx.tensors import NIBBLE_TYPES, element_type
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.expr import Dim, ceil_div, maximum
+from scratchv.ir.limits import check_tensor_size
+from scratchv.ir.types import Value
+
+
+@operator("Constant", note="No strings")
+def constant(node: Node) -> Value:
+    build = node.build
+    if node.has("value"):
+        value, code = build.constant(node.tensor("value")), node.attributes["value"].t.data_type
+        if code in NIBBLE_TYPES:
+            node.context.nibbles[value] = code
+        return value
+    if node.has("sparse_value"):
+        sparse = node.attributes["sparse_value"].sparse_tensor
+        return build.constant(node.context.tensors.read_sparse(sparse))
+    for name, read, dtype in (
+        ("value_float", node.number, np.float32),
+        ("value_floats", node.numbers, np.float32),
+        ("value_int", node.integer, np.int64),
+        ("value_ints", node.integers, np.int64),
+    ):
+        if node.has(name):
+            return build.constant(np.array(read(name), dtype))
+    if node.has("value_string") or node.has("value_strings"):
+        raise UnsupportedError("strings are not supported")
+    raise ModelError("it has no value")
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(node: Node, shape: Value) -> Value:
+    fill = node.tensor("value").reshape(()) if node.has("value") else np.float32(0)
+    scalar, dims = node.build.constant(fill), node.dims(shape, "the shape")
+    check_tensor_size(scalar.dtype, dims, "the result")
+    return node.build.broadcast(scalar, dims)
+
+
+def _range_length(node: Node, start: Value, limit: Value, step: float) -> Dim:
+    build = node.build
+    if start.dtype.is_float:
+        ends = start.const_value, limit.const_value
+        if ends[0] is not None and ends[1] is not None:
+            return math.ceil(float(ends[1] - ends[0]) / step)
+        count = build.neg(build.floor(build.div(build.sub(start, limit), step)))
+        return node.dims(build.cast(count, DataType.INT64), "the length")[0]
+    first, last = (build.cast(end, DataType.INT64) for end in (start, limit))
+    span = difference(build, last, first) if step > 0 else difference(build, first, last)
+    return ceil_div(node.dims(span, "the length")[0], abs(int(step)))
+
+
+@operator("Range", widen=True)
+def range_(node: Node, start: Value, limit: Value, delta: Value) -> Value:
+    build = node.build
+    start, limit, delta = map(node.scalar, (start, limit, delta))
+    if delta.const_value is None:
+        raise node.context.undecided(
+            build.add(build.sub(limit, start), delta), "the step must be known when compiling"
+        )
+    step = delta.const_value.item()
+    if step == 0:
+        raise ModelError("the step is 0")
+    length = maximum(_range_length(node, start, limit, step), 0)
+    check_tensor_size(start.dtype, [length], "the result")
+    return build.add(build.mul(iota(build, length, start.dtype), delta), start)
+
+
+@operator("EyeLike")
+def eye_like(node: Node, like: Value) -> Value:
+    build, (rows, columns) = node.build, like.shape
+    dtype = element_type(node.integer("dtype"), "the result") if node.has("dtype") else like.dtype
+    diagonal = build.add(along(build, iota(build, rows), 0, 2), node.integer("k", 0))
+    return build.cast(build.eq(diagonal, iota(build, columns)), dtype)
+
+
+@operator("OneHot")
+def one_hot(node: Node, indices: Value, depth: Value, values: Value) -> Value:
+    build, axis = node.build, checked_axis(node.integer("axis", -1), indices.rank + 1)
+    (classes,) = node.dims(build.cast(depth, DataType.INT64), "the depth")
+    chosen = build.cast(indices, DataType.INT64)
+    chosen = build.select(
+        build.lt(chosen, 0), build.add(chosen, size_value(build, classes)), chosen
+    )
+    chosen = build.reshape(chosen, (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    off, on = (node.scalar(build.narrow(build.reshape(values, [2]), 0, i, 1)) for i in (0, 1))
+    return build.select(
+        build.eq(chosen, along(build, iota(build, classes), axis, chosen.rank)), on, off
+    )

@@ -1,0 +1,178 @@
+"""Operators that read a tensor's shape, or rearrange its elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scratchv.errors import ModelError, UnsupportedError
+from scratchv.frontends.common import indexing, sizes
+from scratchv.frontends.onnx.context import Quantized
+from scratchv.frontends.onnx.node import Node, checked_axes
+from scratchv.frontends.onnx.registry import operator
+from scratchv.frontends.specialize import NeedsSpecialization
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.expr import Dim, Expr, apply, product
+from scratchv.ir.limits import check_tensor_size
+from scratchv.ir.shapes import format_shape
+from scratchv.ir.types import Value
+
+
+@operator("Identity", "OptionalGetElement", note="Tensors only")
+def identity(node: Node, x: Value) -> Value:
+    return x
+
+
+@operator("OptionalHasElement", note="Tensors only")
+def has_element(node: Node, x: Value | None = None) -> Value:
+    return node.build.constant(np.array(x is not None))
+
+
+@operator("Shape")
+def shape_of(node: Node, x: Value) -> Value:
+    dims = x.shape[node.integer("start", 0) : node.integer("end", x.rank)]
+    node.context.sizes.update(dims)
+    return node.build.constant(np.array(dims, object), DataType.INT64)
+
+
+@operator("Size")
+def size_of(node: Node, x: Value) -> Value:
+    return sizes.size_value(node.build, x.size)
+
+
+def _target_shape(node: Node, x: Value, shape: Value) -> list[Dim]:
+    try:
+        return node.dims(shape, "the shape")
+    except NeedsSpecialization:
+        raise
+    except UnsupportedError:  # it comes from data, but no size exceeds the number of elements
+        return node.dims(shape, "the shape", limit=x.size)
+
+
+@operator("Reshape")
+def reshape(node: Node, x: Value, shape: Value) -> Value:
+    asked = _target_shape(node, x, shape)
+    problem = f"cannot reshape {x.type} to {format_shape(asked)}"
+    dims = list(asked)
+    if not node.flag("allowzero"):
+        if 0 in asked[x.rank :]:
+            raise ModelError(f"{problem}: a 0 copies a size that the input lacks")
+        dims = [x.shape[axis] if dim == 0 else dim for axis, dim in enumerate(asked)]
+    if -1 in dims:
+        open_axis = dims.index(-1)
+        others = product(dims[:open_axis] + dims[open_axis + 1 :])
+        if dims.count(-1) > 1 or others == 0:
+            raise ModelError(f"{problem}: the -1 is ambiguous")
+        dims[open_axis] = apply("//", x.size, others)
+    if isinstance(excess := x.size - product(dims), int) and excess:
+        raise ModelError(problem)
+    return node.build.reshape(x, dims)
+
+
+@operator("Flatten")
+def flatten(node: Node, x: Value) -> Value:
+    axis = node.integer("axis", 1)
+    if abs(axis) > x.rank:
+        raise ModelError(f"axis {axis} is out of range for {x.type}")
+    return node.build.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@operator("Squeeze")
+def squeeze(node: Node, x: Value, axes: Value | None = None) -> Value:
+    chosen = node.axes(axes, x.rank)
+    if not chosen:
+        if any(isinstance(size, Expr) and sizes.may_stretch(size, 2) for size in x.shape):
+            problem = f"with no axes, the result's rank depends on which sizes of {x.type} are 1"
+            raise node.context.undecided(sizes.size_value(node.build, x.size), problem)
+        chosen = [axis for axis, size in enumerate(x.shape) if size == 1]
+    for axis in chosen:
+        sizes.equal_size(node.build, x.shape[axis], 1, f"axis {axis} of {x.type} is not of size 1")
+    x = node.build.slice(x, [0] * x.rank, [1 if a in chosen else n for a, n in enumerate(x.shape)])
+    return node.build.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in chosen])
+
+
+@operator("Unsqueeze")
+def unsqueeze(node: Node, x: Value, axes: Value | None = None) -> Value:
+    listed = node.integers("axes") if axes is None else node.fixed_integers(axes, "the axes")
+    rank = x.rank + len(listed)
+    chosen, old = set(checked_axes(listed, rank)), iter(x.shape)
+    if len(chosen) < len(listed):
+        raise ModelError(f"the axes {listed} repeat")
+    return node.build.reshape(x, [1 if axis in chosen else next(old) for axis in range(rank)])
+
+
+def permute(node: Node, x: Value, order: Sequence[int]) -> Value:
+    """A transpose that keeps track of the integers behind a dequantised tensor."""
+    build = node.build
+
+    def alike(part: Value) -> Value:
+        lifted = (1,) * (x.rank - part.rank) + part.shape
+        return build.transpose(build.reshape(part, lifted), order) if part.rank else part
+
+    result = build.transpose(x, order)
+    if source := node.context.quantized.get(x):
+        node.context.quantized[result] = Quantized(*map(alike, source))
+    return result
+
+
+@operator("Transpose")
+def transpose(node: Node, x: Value) -> Value:
+    return permute(node, x, node.integers("perm", range(x.rank)[::-1]))
+
+
+@operator("Concat")
+def concat(node: Node, first: Value, *others: Value | None) -> Value:
+    parts = [first, *filter(None, others)]
+    # ONNX Runtime skips an empty input whatever its other sizes are, and exporters rely on that.
+    axis = node.axis(first.rank)
+    filling = [part for part in parts if part.rank != first.rank or part.shape[axis] != 0]
+    return sizes.concat(node.build, filling or parts, axis)
+
+
+@operator("Expand")
+def expand(node: Node, x: Value, shape: Value) -> Value:
+    asked = tuple(node.dims(shape, "the shape"))
+    target = sizes.common_shape(x.shape, asked)
+    check_tensor_size(x.dtype, target, "the result")
+    sizes.check_broadcast(node.build, asked, target)
+    return sizes.expand(node.build, x, target)
+
+
+@operator("Tile")
+def tile(node: Node, x: Value, repeats: Value) -> Value:
+    counts = node.dims(repeats, "the repeats")
+    if len(counts) != x.rank:
+        raise ModelError(f"{x.type} needs {x.rank} repeats, not {len(counts)}")
+    check_tensor_size(x.dtype, [x.size * product(counts)], "the result")
+    return indexing.tile(node.build, x, counts)
+
+
+def _block_size(node: Node) -> int:
+    block = node.integer("blocksize")
+    if block < 1:
+        raise ModelError(f"the block size must be positive, not {block}")
+    return block
+
+
+@operator("DepthToSpace")
+def depth_to_space(node: Node, x: Value) -> Value:
+    build, block, (batch, channels, height, width) = node.build, _block_size(node), x.shape
+    depth = channels // block**2
+    if node.choice("mode", "DCR", "CRD") == "DCR":
+        split, order = (block, block, depth), (0, 3, 4, 1, 5, 2)
+    else:
+        split, order = (depth, block, block), (0, 1, 4, 2, 5, 3)
+    blocks = build.transpose(build.reshape(x, (batch, *split, height, width)), order)
+    return build.reshape(blocks, (batch, depth, height * block, width * block))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(node: Node, x: Value) -> Value:
+    build, block, (batch, channels, height, width) = node.build, _block_size(node), x.shape
+    rows, columns = height // block, width // block
+    order = (0, 3, 5, 1, 2, 4) if node.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = build.reshape(x, (batch, channels, rows, block, columns, block))
+    return build.reshape(
+        build.transpose(blocks, order), (batch, channels * block**2, rows, columns)
+    )

@@ -1,0 +1,151 @@
+"""Slices, splits and padding."""
+
+from __future__ import annotations
+
+from scratchv.errors import ModelError
+from scratchv.frontends.common import indexing
+from scratchv.frontends.common.sizes import along, iota, size_value
+from scratchv.frontends.onnx.node import Node
+from scratchv.frontends.onnx.registry import operator
+from scratchv.frontends.onnx.size_arithmetic import ceiling, difference
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.expr import Dim, ceil_div, clamp, maximum, minimum, proves_le
+from scratchv.ir.limits import check_tensor_size
+from scratchv.ir.types import Value
+
+# Exporters write "to the end" as the largest int32 or int64, or as a row of nines.
+_BEYOND_ANY_SIZE = 999_999_999
+
+
+def _position(node: Node, index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
+    """Where a slice's start or end lies: counted from the end if negative, then clamped."""
+    if isinstance(index, int) and not isinstance(size, int) and abs(index) >= _BEYOND_ANY_SIZE:
+        return high if index > 0 else minimum(low, high)
+    if index not in node.context.sizes:
+        index = index + size * clamp(-index, 0, 1)
+    return minimum(maximum(index, low), high)
+
+
+def _slice_known(node: Node, x: Value, axis: int, start: Dim, end: Dim, step: int) -> Value:
+    size = x.shape[axis]
+    if step > 0:
+        first, last = (_position(node, index, size, 0, size) for index in (start, end))
+        span = last - first
+        if first != 0 and isinstance(start, int) and start > 0:
+            first = start  # they differ only when the slice is empty
+    else:
+        first = _position(node, start, size, 0, size - 1)
+        span = first - _position(node, end, size, -1, size - 1)
+    whole = first == 0 and span == size
+    count = ceil_div(span if whole else maximum(span, 0), abs(step))
+    return node.build.narrow(x, axis, first if count != 0 else 0, count, step)
+
+
+def _slice_by_data(node: Node, x: Value, axis: int, start: Value, end: Value, step: int) -> Value:
+    build, size = node.build, x.shape[axis]
+    length = size_value(build, size)
+    high = length if step > 0 else size_value(build, size - 1)
+
+    def position(index: Value, low: int) -> Value:
+        return build.clip(
+            build.select(build.lt(index, 0), build.add(index, length), index), low, high
+        )
+
+    first, last = position(start, 0), position(end, 0 if step > 0 else -1)
+    span = build.max(build.sub(last, first) if step > 0 else build.sub(first, last), 0)
+    # `x[i : i + n]` is at most n long, unless the start is negative and the end is not: then empty.
+    width = ceiling(difference(build, end, start)) if step > 0 else None
+    most = size if width is None or not proves_le(0, width) else minimum(size, width)
+    count = ceil_div(build.bind(span, most), abs(step))
+    return build.narrow(x, axis, build.bind(build.max(first, 0), size, "start"), count, step)
+
+
+@operator("Slice")
+def slice_(
+    node: Node,
+    x: Value,
+    starts: Value | None = None,
+    ends: Value | None = None,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    build = node.build
+    starts = starts or build.constant(node.integers("starts"), DataType.INT64)
+    ends = ends or build.constant(node.integers("ends"), DataType.INT64)
+    count = starts.size
+    if not isinstance(count, int):
+        raise node.context.undecided(starts, "the number of axes must be known when compiling")
+    if steps is not None and steps.const_value is None and axes is not None:
+        node.fixed_integers(build.concat([axes, steps], 0), "the axes and steps")
+    chosen = node.axes(axes, x.rank)
+    chosen = list(range(count)) if chosen is None else chosen
+    strides = [1] * count if steps is None else node.fixed_integers(steps, "the steps")
+    if not count == ends.size == len(set(chosen)) == len(strides) or 0 in strides:
+        raise ModelError("it needs a start, an end and a step other than 0 for each distinct axis")
+    firsts, lasts = node.dims_if_known(starts), node.dims_if_known(ends)
+    for place, (axis, step) in enumerate(zip(chosen, strides, strict=True)):
+        step = max(-_BEYOND_ANY_SIZE, min(step, _BEYOND_ANY_SIZE))
+        if firsts is not None and lasts is not None:
+            x = _slice_known(node, x, axis, firsts[place], lasts[place], step)
+        else:
+            start, end = (
+                build.cast(
+                    indexing.pick(build, build.reshape(v, [count]), 0, place), DataType.INT64
+                )
+                for v in (starts, ends)
+            )
+            x = _slice_by_data(node, x, axis, start, end, step)
+    return x
+
+
+@operator("Split")
+def split(node: Node, x: Value, lengths: Value | None = None) -> list[Value]:
+    axis, count = node.axis(x.rank, 0), len(node.proto.output)
+    size = x.shape[axis]
+    parts: list[Dim]
+    if lengths is not None and lengths.size != 0:
+        parts = node.dims(lengths, "the lengths", limit=size)
+    elif node.has("split"):
+        parts = list(node.integers("split"))
+    elif node.has("num_outputs"):
+        each = ceil_div(size, node.integer("num_outputs"))
+        parts = [*[each] * (count - 1), size - each * (count - 1)]
+    else:
+        parts = [size // count] * count
+    if len(parts) != count:
+        raise ModelError(f"it has {count} outputs, but {len(parts)} lengths")
+    return indexing.split(node.build, x, parts, axis)
+
+
+@operator("Pad")
+def pad(
+    node: Node,
+    x: Value,
+    pads: Value | None = None,
+    fill: Value | None = None,
+    axes: Value | None = None,
+) -> Value:
+    amounts: list[Dim] = [*node.integers("pads")] if pads is None else node.dims(pads, "the pads")
+    chosen = node.axes(axes, x.rank)
+    chosen = list(range(x.rank)) if chosen is None else chosen
+    if len(amounts) != 2 * len(chosen):
+        raise ModelError(f"{len(chosen)} axes need {2 * len(chosen)} pads, not {len(amounts)}")
+    before: list[Dim] = [0] * x.rank
+    after: list[Dim] = [0] * x.rank
+    for place, axis in enumerate(chosen):
+        before[axis], after[axis] = amounts[place], amounts[len(chosen) + place]
+    padded = [low + size + high for low, size, high in zip(before, x.shape, after, strict=True)]
+    check_tensor_size(x.dtype, padded, "the result")
+    mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
+    if mode != "constant":
+        return indexing.pad_from_inside(node.build, x, before, after, mode)
+    value = node.scalar(fill) if fill and fill.size != 0 else node.number("value", 0.0)
+    return indexing.pad_or_crop(node.build, x, before, after, value)
+
+
+@operator("Trilu")
+def trilu(node: Node, x: Value, k: Value | None = None) -> Value:
+    build, (rows, columns) = node.build, x.shape[-2:]
+    diagonal = build.sub(iota(build, columns), along(build, iota(build, rows), 0, 2))
+    compare = build.ge if node.flag("upper", True) else build.le
+    return build.select(compare(diagonal, node.scalar(k) if k else 0), x, 0)

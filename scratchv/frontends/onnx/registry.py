@@ -1,0 +1,52 @@
+"""The table of operators that ScratchV converts itself.
+
+A converter takes the node and then its inputs by position, so its signature says which inputs are
+required. It returns the node's output, or a sequence of them.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from scratchv.errors import ModelError
+from scratchv.ir.types import Value
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+MICROSOFT = "com.microsoft"
+
+Converter: TypeAlias = Callable[..., "Value | Sequence[Value | None]"]
+_Converter = TypeVar("_Converter", bound=Converter)
+
+
+@dataclass(frozen=True)
+class Operator:
+    convert: Converter
+    widen: bool  # float16 is computed in float32, and rounded once at the end
+    note: str  # a limit, for the table in the docs
+
+    def check_inputs(self, inputs: Sequence[Value | None]) -> None:
+        code = self.convert.__code__
+        names = code.co_varnames[1 : code.co_argcount]
+        required = len(names) - len(self.convert.__defaults__ or ())
+        for position, name in enumerate(names[:required]):
+            if position >= len(inputs) or inputs[position] is None:
+                raise ModelError(f"input {position} ({name}) is missing")
+        if len(inputs) > len(names) and not code.co_flags & inspect.CO_VARARGS:
+            raise ModelError(f"it has {len(inputs)} inputs, but takes at most {len(names)}")
+
+
+OPERATORS: dict[tuple[str, str], Operator] = {}
+
+
+def operator(
+    *names: str, domain: str = "", widen: bool = False, note: str = ""
+) -> Callable[[_Converter], _Converter]:
+    def register(convert: _Converter) -> _Converter:
+        for name in names:
+            OPERATORS[domain, name] = Operator(convert, widen, note)
+        return convert
+
+    return register

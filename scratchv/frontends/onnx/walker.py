@@ -1,0 +1,202 @@
+"""Turning the nodes of a graph, its subgraphs and its functions into instructions."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from scratchv.errors import IRError, ModelError, ScratchVError, UnsupportedError
+from scratchv.frontends.onnx.context import Context
+from scratchv.frontends.onnx.functions import find_schema, opset_versions, standard_body
+from scratchv.frontends.onnx.node import Node
+from scratchv.frontends.onnx.protos import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+)
+from scratchv.frontends.onnx.registry import OPERATORS, Operator
+from scratchv.frontends.onnx.structure import check_nesting, describe, given_names, in_order
+from scratchv.frontends.onnx.support import function_key, local_functions, why_unsupported
+from scratchv.frontends.onnx.tensors import NIBBLE_TYPES
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.limits import check_tensor_size
+from scratchv.ir.types import Value
+
+_TAKE_NIBBLES = {"QuantizeLinear", "DequantizeLinear"}
+
+
+@dataclass(frozen=True)
+class _Scope:
+    opsets: Mapping[str, int]
+    tensors: ChainMap[str, Value | None] = field(default_factory=ChainMap)
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)  # of the function's call
+    depth: int = 0
+    in_function: bool = False
+    standard: bool = False  # in a body from the standard, whose nodes the user has never seen
+
+    def find(self, name: str, role: str = "input") -> Value | None:
+        if name and name not in self.tensors:
+            raise ModelError(
+                f'the {role} "{name}" is dangling: no node, input or initializer provides it'
+            )
+        return self.tensors[name] if name else None
+
+
+class Walker:
+    def __init__(self, model: ModelProto, context: Context) -> None:
+        self._model = model
+        self._context = context
+        self._build = context.build
+        self._functions = local_functions(model)
+        self._named: set[Value] = set(context.inputs)
+
+    def run_model(self, inputs: Mapping[str, Value]) -> list[Value]:
+        scope = _Scope(opset_versions(self._model.opset_import), ChainMap(dict(inputs)))
+        return self._run_graph(self._model.graph, scope)
+
+    def _run_subgraph(
+        self, outer: _Scope, graph: GraphProto, arguments: Sequence[Value]
+    ) -> list[Value]:
+        names = [info.name for info in graph.input]
+        stored = {tensor.name for tensor in graph.initializer}
+        if len(names) < len(arguments) or not stored.issuperset(names[len(arguments) :]):
+            raise ModelError(f"its subgraph has {len(names)} inputs, but is given {len(arguments)}")
+        tensors = outer.tensors.new_child(dict(zip(names, arguments, strict=False)))
+        return self._run_graph(graph, replace(outer, tensors=tensors, depth=outer.depth + 1))
+
+    def _run_graph(self, graph: GraphProto, scope: _Scope) -> list[Value]:
+        reader, own = self._context.tensors, scope.tensors.maps[0]
+        for tensor in graph.initializer:
+            if tensor.name not in own:
+                value = self._build.constant(reader.read(tensor))
+                self._define(tensor.name, value, scope)
+                if tensor.data_type in NIBBLE_TYPES:
+                    self._context.nibbles[value] = tensor.data_type
+        for sparse in graph.sparse_initializer:
+            self._define(
+                sparse.values.name, self._build.constant(reader.read_sparse(sparse)), scope
+            )
+        self._run_nodes(graph.node, given_names(graph), scope)
+        outputs = [scope.find(info.name, "output") for info in graph.output]
+        if None in outputs:
+            raise ModelError("an output of the graph has no name")
+        return [output for output in outputs if output]
+
+    def _run_nodes(self, nodes: Sequence[NodeProto], given: set[str], scope: _Scope) -> None:
+        check_nesting(scope.depth)
+        outer = self._build.origin
+        for node in in_order(list(nodes), given):
+            origin = self._build.origin = outer if scope.standard else describe(node)
+            try:
+                self._run_node(node, scope)
+            except ScratchVError as error:
+                raise _located(error, origin) from None
+            except (ArithmeticError, LookupError, ValueError) as error:
+                # Converters unpack shapes and lists as the operator's definition lays them out.
+                misfit = f"its inputs and attributes do not fit the operator ({error})"
+                raise _located(ModelError(misfit), origin) from error
+            finally:
+                self._build.origin = outer
+
+    def _run_node(self, node: NodeProto, scope: _Scope) -> None:
+        inputs = [scope.find(name) for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        if node.op_type not in _TAKE_NIBBLES and not self._context.nibbles.keys().isdisjoint(
+            inputs
+        ):
+            raise UnsupportedError("int4 and uint4 are supported only in (De)QuantizeLinear")
+        outputs = self._convert(node, inputs, scope)
+        for position, name in enumerate(node.output):
+            value = outputs[position] if position < len(outputs) else None
+            if name and value is None:
+                raise ModelError(f'the operator has no output {position} to call "{name}"')
+            if name and value:
+                check_tensor_size(value.dtype, value.shape, f'the output "{name}"')
+                self._define(name, value, scope)
+
+    def _define(self, name: str, value: Value, scope: _Scope) -> None:
+        scope.tensors[name] = value
+        if value not in self._named and not scope.in_function:
+            self._named.add(value)
+            value.name = f"%{name}"
+
+    def _convert(
+        self, node: NodeProto, inputs: list[Value | None], scope: _Scope
+    ) -> Sequence[Value | None]:
+        attributes = _attributes_of(node, scope)
+        domain, op_type, _ = key = function_key(node)
+        if key in self._functions:
+            return self._inline(self._functions[key], inputs, attributes, scope)
+        if scope.standard and (
+            reason := why_unsupported(domain, op_type, scope.opsets.get(domain))
+        ):
+            raise UnsupportedError(f"in its definition, {reason}")
+        opset = scope.opsets[domain]
+        if found := OPERATORS.get((domain, op_type)):
+            run = partial(self._run_subgraph, scope)
+            return _apply(found, Node(node, opset, attributes, self._context, run), inputs)
+        schema = find_schema(domain, op_type, opset)
+        assert schema is not None
+        body = standard_body(schema, opset, node, attributes, inputs)
+        return self._inline(body, inputs, attributes, replace(scope, standard=True))
+
+    def _inline(
+        self,
+        function: FunctionProto,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, AttributeProto],
+        caller: _Scope,
+    ) -> list[Value | None]:
+        if len(inputs) > len(function.input):
+            raise ModelError(
+                f"it has {len(inputs)} inputs, but takes at most {len(function.input)}"
+            )
+        tensors: dict[str, Value | None] = dict.fromkeys(function.input)
+        tensors.update(zip(function.input, inputs, strict=False))
+        scope = _Scope(
+            {**caller.opsets, **opset_versions(function.opset_import)},
+            ChainMap(tensors),
+            {**{default.name: default for default in function.attribute_proto}, **attributes},
+            caller.depth + 1,
+            in_function=True,
+            standard=caller.standard,
+        )
+        self._run_nodes(function.node, set(function.input), scope)
+        return [scope.tensors.get(name) for name in function.output]
+
+
+def _attributes_of(node: NodeProto, scope: _Scope) -> dict[str, AttributeProto]:
+    """A reference to an attribute that the call left out leaves this one out too."""
+    found = {}
+    for attribute in node.attribute:
+        if not attribute.ref_attr_name:
+            found[attribute.name] = attribute
+        elif attribute.ref_attr_name in scope.attributes:
+            found[attribute.name] = scope.attributes[attribute.ref_attr_name]
+    return found
+
+
+def _apply(operator: Operator, node: Node, inputs: list[Value | None]) -> Sequence[Value | None]:
+    operator.check_inputs(inputs)
+    widened = operator.widen and inputs[0] is not None and inputs[0].dtype is DataType.FLOAT16
+
+    def recast(values: Sequence[Value | None], old: DataType, new: DataType) -> list[Value | None]:
+        return [node.build.cast(v, new) if widened and v and v.dtype is old else v for v in values]
+
+    results = operator.convert(node, *recast(inputs, DataType.FLOAT16, DataType.FLOAT32))
+    listed = [results] if isinstance(results, Value) else results
+    return recast(listed, DataType.FLOAT32, DataType.FLOAT16)
+
+
+def _located(error: ScratchVError, origin: str) -> ScratchVError:
+    """Names the innermost node, once. An instruction that breaks a rule is the model's fault."""
+    if isinstance(error, IRError):
+        error = ModelError(*error.args)
+    if not str(error).startswith('node "'):
+        error.args = (f"{origin}: {error}",)
+    return error
