@@ -139,11 +139,12 @@ def _conv(x: Array, weight: Array, bias: Array | None = None, **attrs: Any) -> A
     window, groups = Window.from_attrs(weight.shape[2:], attrs), attrs["groups"]
     filters, depth = weight.shape[0] // groups, weight.shape[1]
     kernels = _widen(weight).reshape(groups, filters, depth, *weight.shape[2:])
+    by_tap = np.moveaxis(kernels, (0, 1, 2), (-3, -2, -1))
     y: Any = 0
     for tap, seen in window.taps(_widen(x) - attrs["zero_point"], 0):
         positions = seen.shape[:-1]
         rows = seen.reshape(int(np.prod(positions)), groups, depth).swapaxes(0, 1)
-        part = rows @ kernels[:, :, :, *tap].swapaxes(1, 2)
+        part = rows @ by_tap[tap].swapaxes(1, 2)
         y = y + part.swapaxes(0, 1).reshape(*positions, len(weight))
     y = y.astype(np.int64) if x.dtype.kind != "f" else y
     return window.from_channels_last(y if bias is None else y + bias)

@@ -1,0 +1,280 @@
+"""A cfg-level program as LLVM text.
+
+The module defines `i32 @sv_run(ptr words)`. `words` holds a context pointer and then the entry's
+arguments, each pointer-sized. The result is 0, or `n` for the failed check `messages[n - 1]`.
+Constant buffers are external symbols, and so are the two hooks, which get the context first:
+
+- `sv_launch(context, function, arguments, tasks)` calls `function(arguments, task, worker)` for
+  each task;
+- when profiling, `sv_mark(context, k)` comes before the entry's k-th call, and -1 after it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from scratchv.backends.llvm.arithmetic import ELEMENTWISE
+from scratchv.backends.llvm.memory import MEMORY, ZEROS
+from scratchv.backends.llvm.writer import Operand, Writer, lanes_of, quoted
+from scratchv.errors import InternalError
+from scratchv.ir import BasicBlock, Function, Instruction, OpCode, Program, Value
+from scratchv.ir.analysis import immediate_dominators
+from scratchv.ir.dtypes import Array
+from scratchv.ir.interpreter import located
+from scratchv.targets import Target
+
+_CONTEXT = Operand("ptr", 0, "%context")
+
+
+@dataclass
+class LLVMModule:
+    text: str = ""
+    constants: dict[str, Array] = field(default_factory=dict)
+    messages: list[str] = field(default_factory=list)
+    origins: list[str] = field(default_factory=list)  # debug line n stands for origins[n - 1]
+
+
+def symbol_of(function: Function) -> str:
+    """The prefix keeps a program's names apart from the C library's and LLVM's."""
+    return f"sv.{function.name}"
+
+
+def emit_module(
+    program: Program, target: Target, profile: bool = False, debug: bool = False
+) -> LLVMModule:
+    """With `debug`, instructions carry their origins as line numbers, through to assembly."""
+    return _ModuleEmitter(program, target, profile, debug).emit()
+
+
+class _ModuleEmitter:
+    def __init__(self, program: Program, target: Target, profile: bool, debug: bool) -> None:
+        self.program, self.profile, self.debug = program, profile, debug
+        self.out = Writer(target)
+        self.module = LLVMModule()
+        launches = any(op.opcode is OpCode.LAUNCH for op in program.walk())
+        self.context = [_CONTEXT] if launches or profile else []
+        self.values: dict[Value, Operand] = {}
+        self.labels: dict[BasicBlock, str] = {}
+        self.incoming: dict[BasicBlock, list[tuple[str, list[Operand]]]] = {}
+        self.label = ""
+        self.launched: dict[Function, None] = {}
+        self.symbols: dict[int, str] = {}
+        self.metadata: list[str] = []
+        self.lines_by_origin: dict[str, int] = {"": 0}
+        self.calls = 0
+
+    def emit(self) -> LLVMModule:
+        out, target = self.out, self.out.target
+        for function in self.program.functions:
+            self._function(function)
+        out.suffix = ""
+        for function in self.launched:
+            self._task_adapter(function)
+        self._run_function()
+        head = [f"target triple = {quoted(target.triple)}"]
+        head += [f"@{name} = external constant i8" for name in self.module.constants]
+        if out.zero_bytes:
+            head.append(
+                f"{ZEROS} = private constant [{out.zero_bytes} x i8] zeroinitializer, align 64"
+            )
+        # Without these, LLVM calls the C library and the unwinder, and halves 512-bit vectors.
+        attributes = 'nounwind "no-builtins" "no-stack-arg-probe"'
+        if target.vector_bytes == 64:
+            attributes += ' "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+        if "windows" in target.triple:
+            attributes = attributes.replace('"no-stack-arg-probe"', '"probe-stack"="inline-asm"')
+        tail = [
+            *out.declarations.values(),
+            f"attributes #0 = {{ {attributes} }}",
+            *self._debug_tail(),
+        ]
+        self.module.text = "\n".join([*head, "", *out.lines, *tail, ""])
+        return self.module
+
+    def _return_type(self, function: Function) -> str:
+        if function is self.program.entry:
+            return "i32"
+        types = [self.out.fresh_like(value).type for value in function.returned]
+        return f"{{ {', '.join(types)} }}" if types else "void"
+
+    def _function(self, function: Function) -> None:
+        out = self.out
+        blocks = list(immediate_dominators(function))  # definitions come before their uses
+        self.labels = {block: f"b{number}" for number, block in enumerate(blocks)}
+        self.incoming = {block: [] for block in blocks}
+        arguments = [out.fresh_like(value) for value in function.parameters]
+        self.incoming[function.body].append(("start", arguments))
+        scope = self._debug_scope(function)
+        out.lines.append(
+            f"define internal {self._return_type(function)} @{quoted(symbol_of(function))}"
+            f"({', '.join(map(str, self.context + arguments))}) #0{scope and f' !dbg {scope}'} {{"
+        )
+        out.lines.append("start:")
+        top, tops = len(out.lines), {}
+        out.lines.append("  br label %b0")
+        for block in blocks:
+            self.label = self.labels[block]
+            out.lines.append(f"{self.label}:")
+            tops[block] = len(out.lines)
+            direct = block is function.body and not any(block in b.last.targets for b in blocks)
+            fresh = arguments if direct else map(out.fresh_like, block.parameters)
+            self.values.update(zip(block.parameters, fresh, strict=True))
+            if direct:
+                del tops[block]
+            for op in block.instructions[1:]:
+                if scope:
+                    out.suffix = self._debug_location(op.origin, scope)
+                self._instruction(op, function)
+        for block, position in reversed(tops.items()):
+            out.lines[position:position] = self._phis(block)
+        out.lines[top:top], out.stack = out.stack, []
+        out.lines.append("}\n")
+
+    def _phis(self, block: BasicBlock) -> list[str]:
+        lines = []
+        for position, parameter in enumerate(block.parameters):
+            phi, edges = self.values[parameter], self.incoming[block]
+            sources = ", ".join(f"[{values[position].text}, %{label}]" for label, values in edges)
+            lines.append(f"  {phi.text} = phi {phi.type} {sources}")
+        return lines
+
+    def _instruction(self, op: Instruction, function: Function) -> None:
+        out, opcode = self.out, op.opcode
+        operands = [self.values[operand] for operand in op.operands]
+        if opcode in ELEMENTWISE:
+            lanes = lanes_of(op.result)
+            keep = opcode is OpCode.SELECT and not operands[0].lanes  # one condition for all lanes
+            operands[keep:] = [out.splat(operand, lanes) for operand in operands[keep:]]
+            self.values[op.result] = ELEMENTWISE[opcode](out, op, *operands)
+        elif opcode in MEMORY:
+            if result := MEMORY[opcode](out, op, *operands):
+                self.values[op.result] = result
+        elif opcode is OpCode.LOAD_CONST:
+            self.values[op.result] = self._constant(op)
+        elif opcode is OpCode.BR:
+            self.incoming[op.targets[0]].append((self.label, operands))
+            out.do(f"br label %{self.labels[op.targets[0]]}")
+        elif opcode is OpCode.BR_IF:
+            then, otherwise = (self.labels[target] for target in op.targets)
+            out.do(f"br {operands[0]}, label %{then}, label %{otherwise}")
+        elif opcode is OpCode.RETURN:
+            self._return(function, operands)
+        elif opcode is OpCode.CALL:
+            self._call(op, operands, self.profile and function is self.program.entry)
+        elif opcode is OpCode.LAUNCH:
+            self._launch(self.program.function(op.attrs["callee"]), *operands)
+        elif opcode is OpCode.CHECK:
+            self._check(op, operands[0])
+        else:
+            raise InternalError(f"`{op}` reached the LLVM back end without being lowered")
+
+    def _constant(self, op: Instruction) -> Operand:
+        array = op.attrs["value"]
+        if not op.attrs["buffer"]:
+            return self.out.literal(array, op.result.dtype)
+        name = self.symbols.setdefault(id(array), f"sv_constant_{len(self.symbols)}")
+        self.module.constants[name] = array
+        return Operand("ptr", 0, f"@{name}")
+
+    def _return(self, function: Function, operands: Sequence[Operand]) -> None:
+        type_ = self._return_type(function)
+        record = Operand(type_, 0, {"void": "", "i32": "0"}.get(type_, "poison"))
+        for position, operand in enumerate(operands):
+            record = self.out.let(type_, 0, f"insertvalue {record}, {operand}, {position}")
+        self.out.do(f"ret {record}")
+
+    def _call_text(self, callee: Function, arguments: Sequence[Operand]) -> str:
+        listed = ", ".join(map(str, [*self.context, *arguments]))
+        return f"call {self._return_type(callee)} @{quoted(symbol_of(callee))}({listed})"
+
+    def _call(self, op: Instruction, arguments: Sequence[Operand], marked: bool) -> None:
+        out, callee = self.out, self.program.function(op.attrs["callee"])
+        if marked:
+            self._mark(self.calls)
+            self.calls += 1
+        if op.results:
+            record = out.let(self._return_type(callee), 0, self._call_text(callee, arguments))
+            for position, result in enumerate(op.results):
+                like = out.fresh_like(result)
+                text = f"extractvalue {record}, {position}"
+                self.values[result] = out.let(like.element, like.lanes, text)
+        else:
+            out.do(self._call_text(callee, arguments))
+        if marked:
+            self._mark(-1)
+
+    def _mark(self, number: int) -> None:
+        self.out.do(self.out.declare("sv_mark", "void", (_CONTEXT, Operand("i32", 0, str(number)))))
+
+    def _check(self, op: Instruction, condition: Operand) -> None:
+        out = self.out
+        self.module.messages.append(located(op.origin, op.attrs["message"]))
+        code = len(self.module.messages)
+        self.label = f"passed{code}"
+        out.do(f"br {condition}, label %{self.label}, label %failed{code}")
+        out.lines += [f"failed{code}:", f"  ret i32 {code}", f"{self.label}:"]
+
+    def _fields(self, record: Operand, items: Sequence[Operand]) -> list[Operand]:
+        layout = f"{{ {', '.join(item.type for item in items)} }}"
+        paths = (f"getelementptr {layout}, {record}, i32 0, i32 {n}" for n in range(len(items)))
+        return [self.out.let("ptr", 0, path) for path in paths]
+
+    def _launch(self, callee: Function, tasks: Operand, *arguments: Operand) -> None:
+        out, items = self.out, [_CONTEXT, *arguments]
+        self.launched[callee] = None
+        record = out.alloca(f"{{ {', '.join(item.type for item in items)} }}", 64)
+        for item, slot in zip(items, self._fields(record, items), strict=True):
+            out.do(f"store {item}, {slot}, align 1")
+        adapter = Operand("ptr", 0, f"@{quoted(f'sv_task.{callee.name}')}")
+        out.do(out.declare("sv_launch", "void", (_CONTEXT, adapter, record, tasks)))
+
+    def _task_adapter(self, callee: Function) -> None:
+        out = self.out
+        task, worker, *items = map(out.fresh_like, callee.parameters)
+        record = out.fresh("ptr")
+        name = quoted(f"sv_task.{callee.name}")
+        out.lines.append(f"define internal void @{name}({record}, {task}, {worker}) #0 {{")
+        items.insert(0, _CONTEXT)
+        for item, slot in zip(items, self._fields(record, items), strict=True):
+            out.do(f"{item.text} = load {item.type}, {slot}, align 1")
+        out.do(self._call_text(callee, [task, worker, *items[1:]]))
+        out.lines += ["  ret void", "}\n"]
+
+    def _run_function(self) -> None:
+        out, entry = self.out, self.program.entry
+        items = [_CONTEXT, *map(out.fresh_like, entry.parameters)]
+        out.lines.append("define i32 @sv_run(ptr %words) #0 {")
+        for item, slot in zip(items, self._fields(Operand("ptr", 0, "%words"), items), strict=True):
+            out.do(f"{item.text} = load {item.type}, {slot}")
+        out.do(f"ret {out.let('i32', 0, self._call_text(entry, items[1:]))}")
+        out.lines.append("}\n")
+
+    def _node(self, text: str) -> str:
+        self.metadata.append(text)
+        return f"!{len(self.metadata) - 1}"
+
+    def _debug_scope(self, function: Function) -> str:
+        if not self.debug:
+            return ""
+        if not self.metadata:
+            self._node('!DIFile(filename: "origins", directory: "")')
+            self._node(
+                "distinct !DICompileUnit(language: DW_LANG_C, file: !0, "
+                "emissionKind: DebugDirectivesOnly)"
+            )
+            self._node('!{i32 2, !"Debug Info Version", i32 3}')
+        return self._node(
+            f"distinct !DISubprogram(name: {quoted(function.name)}, file: !0, unit: !1, "
+            "type: !DISubroutineType(types: !{}), spFlags: DISPFlagDefinition)"
+        )
+
+    def _debug_location(self, origin: str, scope: str) -> str:
+        if origin not in self.lines_by_origin:
+            self.module.origins.append(origin)
+            self.lines_by_origin[origin] = len(self.module.origins)
+        return f", !dbg !DILocation(line: {self.lines_by_origin[origin]}, scope: {scope})"
+
+    def _debug_tail(self) -> list[str]:
+        roots = ["!llvm.dbg.cu = !{!1}", "!llvm.module.flags = !{!2}"] if self.metadata else []
+        return roots + [f"!{number} = {text}" for number, text in enumerate(self.metadata)]

@@ -1,0 +1,128 @@
+"""Buffers, loads and stores, and the ops that work across a vector's lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from scratchv.backends.llvm.dot_product import dot_add
+from scratchv.backends.llvm.writer import Operand, Writer, lanes_of
+from scratchv.ir import DataType, Instruction, OpCode, Value
+
+ZEROS = "@sv.zeros"
+
+
+def _advance(out: Writer, pointer: Operand, dtype: DataType, steps: Operand) -> Operand:
+    if steps.text == "0":
+        return pointer
+    lanes = pointer.lanes or steps.lanes
+    return out.let("ptr", lanes, f"getelementptr {out.stored(dtype)}, {pointer}, {steps}")
+
+
+def _address(
+    out: Writer, op: Instruction, dtype: DataType, buffer: Operand, index: Operand
+) -> Operand:
+    offset = Operand(out.index, 0, str(op.attrs["offset"]))
+    if index.lanes:
+        return _advance(out, _advance(out, buffer, dtype, offset), dtype, index)
+    return _advance(out, _advance(out, buffer, dtype, index), dtype, offset)
+
+
+def _alignment(out: Writer, dtype: DataType) -> int:
+    return max(1, out.bits(dtype) // 8)
+
+
+def _leading_lanes(out: Writer, mask: Value) -> int | None:
+    """How many lanes a constant mask keeps, where a shorter access is the cheaper way."""
+    known = mask.const_value
+    if known is None or out.target.has_masks or not known.any():
+        return None
+    count = int(np.count_nonzero(known))
+    return count if known[:count].all() else None
+
+
+def _load(
+    out: Writer, op: Instruction, buffer: Operand, index: Operand, mask: Operand | None = None
+) -> Operand:
+    dtype, lanes = op.result.dtype, lanes_of(op.result)
+    zero = Operand(out.stored(dtype), lanes, "zeroinitializer")
+    pointer, align = _address(out, op, dtype, buffer, index), _alignment(out, dtype)
+
+    def plain(like: Operand) -> Operand:
+        return out.let(like.element, like.lanes, f"load {like.type}, {pointer}, align {align}")
+
+    def masked(kind: str, active: Operand) -> Operand:
+        name = f"llvm.masked.{kind}.{zero.mangled}.{pointer.mangled}"
+        return out.call(name, zero, pointer, Operand("i32", 0, str(align)), active, zero)
+
+    if pointer.lanes:
+        result = masked("gather", out.splat(mask or Operand("i1", 0, "true"), lanes))
+    elif mask is None:
+        result = plain(zero)
+    elif not mask.lanes:  # no branch: read from a block of zeros instead
+        out.zero_bytes = max(out.zero_bytes, max(lanes, 1) * align)
+        pointer = out.select(mask, pointer, Operand("ptr", 0, ZEROS))
+        result = plain(zero)
+    elif count := _leading_lanes(out, op.operands[2]):
+        order = [min(lane, count) for lane in range(lanes)]
+        result = out.shuffle(plain(zero._replace(lanes=count)), zero._replace(lanes=count), order)
+    else:
+        result = masked("load", mask)
+    return out.compare("icmp ne", result, zero) if dtype is DataType.BOOL else result
+
+
+def _store(
+    out: Writer,
+    op: Instruction,
+    value: Operand,
+    buffer: Operand,
+    index: Operand,
+    mask: Operand | None = None,
+) -> None:
+    dtype = op.operands[0].dtype
+    pointer, align = _address(out, op, dtype, buffer, index), _alignment(out, dtype)
+    if dtype is DataType.BOOL:
+        value = out.convert("zext", value, "i8")
+
+    def masked(kind: str, active: Operand) -> None:
+        name = f"llvm.masked.{kind}.{value.mangled}.{pointer.mangled}"
+        out.do(out.declare(name, "void", (value, pointer, Operand("i32", 0, str(align)), active)))
+
+    if pointer.lanes:
+        return masked("scatter", out.splat(mask or Operand("i1", 0, "true"), value.lanes))
+    if mask is not None and not mask.lanes:
+        pointer = out.select(mask, pointer, out.alloca(value.type, align))
+    elif mask is not None:
+        count = _leading_lanes(out, op.operands[3])
+        if count is None:
+            return masked("store", mask)
+        value = out.shuffle(value, None, list(range(count)))
+    return out.do(f"store {value}, {pointer}, align {align}")
+
+
+def _alloca(out: Writer, op: Instruction) -> Operand:
+    type_ = f"[{op.attrs['size']} x {out.stored(op.result.dtype)}]"
+    return out.alloca(type_, max(out.target.vector_bytes, 8))
+
+
+def _prefetch(out: Writer, op: Instruction, buffer: Operand, index: Operand) -> None:
+    pointer = _address(out, op, op.operands[0].dtype, buffer, index)
+    read, locality, data = (Operand("i32", 0, str(n)) for n in (0, 4 - op.attrs["cache"], 1))
+    out.do(out.declare("llvm.prefetch.p0", "void", (pointer, read, locality, data)))
+
+
+def _shuffle(out: Writer, op: Instruction, a: Operand, b: Operand | None = None) -> Operand:
+    picked = out.shuffle(a, b, list(op.attrs["order"]))
+    return picked if op.result.shape else out.let(a.element, 0, f"extractelement {picked}, i32 0")
+
+
+MEMORY: dict[OpCode, Callable[..., Operand | None]] = {
+    OpCode.ALLOCA: _alloca,
+    OpCode.VIEW: lambda out, op, buffer, start: _advance(out, buffer, op.operands[0].dtype, start),
+    OpCode.LOAD: _load,
+    OpCode.STORE: _store,
+    OpCode.PREFETCH: _prefetch,
+    OpCode.SHUFFLE: _shuffle,
+    OpCode.DOT_ADD: dot_add,
+}

@@ -1,0 +1,42 @@
+"""The ops that a kernel is built around, as both fusion and the schedules know them."""
+
+from __future__ import annotations
+
+from scratchv.ir import Instruction, OpCode
+from scratchv.ir.expr import Dim, product
+from scratchv.ir.shapes import static_shape
+
+SERIAL = frozenset({OpCode.SCATTER, OpCode.CUMULATE, OpCode.ARGSORT})
+POOLS = frozenset({OpCode.MAXPOOL, OpCode.SUMPOOL})
+
+
+def is_anchor(op: Instruction) -> bool:
+    """Whether it is computed in register tiles, with the rest of its kernel as the epilogue."""
+    if op.opcode is OpCode.CONV:
+        plain = op.attrs["channels_last"] and len(op.operands) == 2
+        return bool(plain) and static_shape(op.operands[1].shape) is not None
+    return op.opcode is OpCode.MATMUL
+
+
+def is_depthwise(op: Instruction) -> bool:
+    return op.opcode is OpCode.CONV and op.attrs["groups"] > 1 and op.operands[1].shape[1] == 1
+
+
+def row_shape(op: Instruction) -> tuple[Dim, ...] | None:
+    """For a reduction over trailing axes, their sizes."""
+    if op.opcode is not OpCode.REDUCE or not op.attrs["axes"]:
+        return None
+    shape, axes = op.operands[0].shape, op.attrs["axes"]
+    skipped = (size for axis, size in enumerate(shape) if axis > axes[0] and axis not in axes)
+    return shape[axes[0] :] if all(size == 1 for size in skipped) else None
+
+
+def terms_per_element(op: Instruction) -> Dim:
+    """How many inputs each element of the result combines."""
+    if op.opcode is OpCode.CONV:
+        return product(op.operands[1].shape[1:])
+    if op.opcode is OpCode.MATMUL:
+        return op.operands[0].shape[-1]
+    if op.opcode is OpCode.REDUCE:
+        return product(op.operands[0].shape[axis] for axis in op.attrs["axes"])
+    return product(op.attrs["kernel"]) if op.opcode in POOLS else 1

@@ -1,0 +1,127 @@
+"""The builder for loop-level kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from scratchv.ir import BasicBlock, DataType, IRBuilder, OpCode, Program, Value
+from scratchv.ir.expr import Atom, Dim, free_symbols, proves_le, symbol
+from scratchv.ir.folding import evaluate
+from scratchv.ir.ops import OPS
+from scratchv.ir.ops.reduction import COMBINERS
+from scratchv.ir.shapes import Index, Shape, static_shape
+
+UNROLLED_TERMS = 4
+
+
+class KernelBuilder(IRBuilder):
+    """Hoists and shares as it builds, and lets an index expression differ from lane to lane."""
+
+    def __init__(self, program: Program, model_symbol: Callable[[str], Value]) -> None:
+        super().__init__(program, hoist=True)
+        self._model_symbol = model_symbol
+        self._lanes: dict[str, int] = {}
+        self._varying: set[str] = set()
+
+    def op(self, opcode: OpCode, *operands: Value, **attrs: Any) -> Value:
+        definition = OPS[opcode]
+        if definition.elementwise:
+            if all(operand.constant and not operand.shape for operand in operands):
+                attrs = definition.with_defaults(attrs)
+                dtype = definition.result_types(operands, attrs)[0].dtype
+                arrays: list[Any] = [operand.const_value for operand in operands]
+                return self.constant(evaluate(definition, arrays, attrs, dtype).item(), dtype)
+            # Expanding here lets the parts that a loop does not change leave it.
+            if definition.expand and operands[0].dtype is not DataType.FLOAT16:
+                return definition.expand(self, *operands, **definition.with_defaults(attrs))
+        return super().op(opcode, *operands, **attrs)
+
+    def lane(self, lanes: int, active: Dim) -> Dim:
+        """A symbol that is each lane's own number, where only the first `active` lanes count."""
+        if lanes == 1:
+            return 0
+        name = f"$lane{next(self._numbers)}"
+        self._lanes[name] = lanes
+        self._varying.add(name)
+        return symbol(name, 0, active - 1)
+
+    def as_dim(self, value: Value, lower: Dim | None = None, upper: Dim | None = None) -> Dim:
+        dim = super().as_dim(value, lower, upper)
+        if value.shape:
+            self._varying.update(free_symbols(dim))
+        return dim
+
+    def varies(self, dim: Dim) -> bool:
+        return not isinstance(dim, int) and not self._varying.isdisjoint(free_symbols(dim))
+
+    def lane_numbers(self, lanes: int) -> Value:
+        return self.remember(
+            ("lanes", lanes), lambda: self.constant(np.arange(lanes), DataType.INDEX)
+        )
+
+    def _atom(self, atom: Atom) -> Value:
+        if atom.text in self._lanes:
+            return self.lane_numbers(self._lanes[atom.text])
+        if atom.kind == "symbol" and atom.text not in self._symbols:
+            self.name_index(atom.text, self._model_symbol(atom.text))
+        return super()._atom(atom)
+
+    def remember(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """What `make` built for this key in an open block, or else what it builds now."""
+        found = self._find_shared(key)
+        if found is None:
+            found = self._scope().shared[key] = make()
+        return found
+
+    def in_range(self, index: Index, shape: Shape) -> list[Value]:
+        """The tests, of those that bounds cannot settle, that `index` lies in `shape`."""
+        tests = []
+        for position, size in zip(index, shape, strict=True):
+            if not proves_le(0, position):
+                tests.append(self.ge(self.index(position), 0))
+            if not proves_le(position, size - 1):
+                tests.append(self.lt(self.index(position), self.index(size)))
+        return tests
+
+    def all_of(self, tests: Sequence[Value | None]) -> Value | None:
+        result = None
+        for test in sorted(filter(None, tests), key=lambda test: (test.rank, self._depth(test))):
+            result = test if result is None else self.and_(result, test)
+        return result
+
+    @property
+    def depth(self) -> int:
+        return len(self._scopes)
+
+    @contextmanager
+    def outside(self, depth: int) -> Iterator[None]:
+        """Builds ahead of the loops that were opened since the builder had this `depth`."""
+        suspended = self._scopes[depth:]
+        del self._scopes[depth:]
+        try:
+            yield
+        finally:
+            self._scopes += suspended
+
+    @contextmanager
+    def draft(self) -> Iterator[BasicBlock]:
+        """A block to try something in, which is thrown away."""
+        block = BasicBlock()
+        with self._inside(block, share=False):
+            yield block
+        for op in block.walk():
+            op.set_operands(())
+
+    def reduce_over(self, kind: str, extents: Sequence[Dim], term: Callable[..., Value]) -> Value:
+        sizes = static_shape(extents)
+        if sizes is None or not 1 <= math.prod(sizes) <= UNROLLED_TERMS:
+            return super().reduce_over(kind, extents, term)
+        first, *others = (term(*index) for index in np.ndindex(*sizes))
+        for other in others:
+            first = self.op(COMBINERS[kind].opcode, first, other)
+        return first

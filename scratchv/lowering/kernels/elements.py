@@ -1,0 +1,174 @@
+"""Building the code for a tensor's elements, a vector at a time.
+
+Reading an element of an op's result builds that op on its operands' elements, down to loads.
+That is all there is to fusion. An index may mention the `lane` symbol, and the way an address
+depends on it decides between a contiguous load, a broadcast and a gather.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from scratchv.errors import UnsupportedError
+from scratchv.ir import Instruction, OpCode, Value
+from scratchv.ir.expr import Dim, minimum, proves_le, terms_of
+from scratchv.ir.ops import OPS
+from scratchv.ir.shapes import Index, broadcast_index
+from scratchv.lowering.kernels.kernel import Kernel, Memory
+from scratchv.lowering.kernels.lambdas import inline_compute
+
+# Up to this stride, whole vectors and shuffles beat a gather.
+_MOST_SHUFFLED_STRIDE = 4
+
+
+def power_of_two_above(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+class Elements:
+    """A `Reader` of `lanes` elements at once, of which the first `active` are wanted."""
+
+    def __init__(self, kernel: Kernel, lanes: int = 1, active: Dim | None = None) -> None:
+        self.kernel, self.build, self.lanes = kernel, kernel.build, lanes
+        active = lanes if active is None else active
+        self.lane = self.build.lane(lanes, minimum(active, lanes))
+        self.given: dict[Value, Value] = {}  # elements that the schedule has in registers
+        self.guards: tuple[Value, ...] = ()  # while any is false, nothing may be read
+        self.tail: Value | None = None
+        if isinstance(active, int):
+            self.tail = self.build.constant(np.arange(lanes) < active) if active < lanes else None
+        elif lanes > 1:
+            self.tail = self.build.lt(self.build.lane_numbers(lanes), self.build.index(active))
+
+    def read(self, tensor: Value, index: Index) -> Value:
+        """A scalar where every lane reads the same element, and otherwise a vector."""
+        if tensor in self.given:
+            return self.given[tensor]
+        if 1 in tensor.shape:
+            index = broadcast_index(index, tensor.shape)
+        key = (self, tensor, index, self.guards)
+        return self.build.remember(key, lambda: self._evaluate(tensor, index))
+
+    def read_or(self, tensor: Value, index: Index, outside: Value | float) -> Value:
+        build = self.build
+        fallback = outside if isinstance(outside, Value) else build.constant(outside, tensor.dtype)
+        for position, size in zip(index, tensor.shape, strict=True):
+            if size == 0 or proves_le(position, -1) or proves_le(size, position):
+                return fallback
+        tests = build.in_range(index, tensor.shape)
+        inside = build.all_of(tests)
+        if inside is None:
+            return self.read(tensor, index)
+        outer, self.guards = self.guards, (*self.guards, *tests)
+        value, mask = self.read(tensor, index), self._mask()
+        self.guards = outer
+        load, fill = value.produced_by(OpCode.LOAD), fallback.const_value
+        if load and load.operands[-1] is mask and fill is not None and not any(fill.tobytes()):
+            return value  # a masked load gives zero already
+        return build.select(inside, value, fallback)
+
+    def _mask(self) -> Value | None:
+        return self.build.all_of([self.tail, *self.guards])
+
+    def _evaluate(self, tensor: Value, index: Index) -> Value:
+        if memory := self.kernel.memory_of(tensor):
+            return self._load(tensor, memory, index)
+        op, build = tensor.instruction, self.build
+        assert op is not None
+        outer, build.origin = build.origin, op.origin or build.origin
+        result = self._apply(op, index)
+        build.origin = outer
+        return result
+
+    def _apply(self, op: Instruction, index: Index) -> Value:
+        definition = OPS[op.opcode]
+        if definition.elementwise:
+            operands = [self.read(x, index[len(index) - x.rank :]) for x in op.operands]
+            return self.build.op(op.opcode, *operands, **op.attrs)
+        if definition.source:
+            return self.read(op.operands[0], definition.source(op, index))
+        if definition.element:
+            return definition.element(self, op, index)
+        if op.opcode is OpCode.LOAD_CONST:
+            return self.build.constant(op.attrs["value"].item(), op.result.dtype)
+        if op.opcode is OpCode.COMPUTE:
+            return inline_compute(self, op, index)
+        raise UnsupportedError(
+            f"{op.opcode} has no `element`, `source` or `expand` rule to compile"
+        )
+
+    def lane_stride(self, offset: Dim) -> tuple[Dim, int | None]:
+        """The first lane's offset and the step between lanes, if there is a constant one."""
+        stride = sum(terms_of(offset).get(m, 0) for m in terms_of(self.lane))
+        start = offset - stride * self.lane
+        return (offset, None) if self.build.varies(start) else (start, stride)
+
+    def _load(self, tensor: Value, memory: Memory, index: Index) -> Value:
+        build, buffer, offset = self.build, memory.buffer, memory.locate(index)
+        start, stride = self.lane_stride(offset)
+        if stride == 0:
+            tests = [test for test in self.guards if not test.shape]
+            if len(tests) < len(self.guards):  # it may be that no lane wants this element
+                tests += [t for t in build.in_range(index, tensor.shape) if not t.shape]
+                tests += build.in_range((start,), (tensor.size,)) if not memory.ring else []
+            return build.load(buffer, start, mask=build.all_of(tests))
+        mask = self._mask()
+        if stride == 1:
+            return build.load(buffer, start, self.lanes, mask)
+        if stride and abs(stride) <= _MOST_SHUFFLED_STRIDE and (mask is None or not mask.shape):
+            return self._load_strided(buffer, start, stride, mask)
+        return build.load(buffer, offset, self.lanes, mask)
+
+    def _load_strided(self, buffer: Value, start: Dim, stride: int, mask: Value | None) -> Value:
+        """Loads the span in whole vectors, the last one shifted back so as not to overrun it."""
+        build, lanes = self.build, self.lanes
+        wanted = [lane * stride for lane in range(lanes)]
+        low, high = min(wanted), max(wanted) + 1
+        result = None
+        for first in range(low, high, lanes):
+            first = min(first, high - lanes)
+            piece = build.load(buffer, start + first, lanes, mask)
+            order = [
+                lanes + position - first if first <= position < first + lanes else lane
+                for lane, position in enumerate(wanted)
+            ]
+            result = build.shuffle([result or piece, piece], order)
+        assert result is not None
+        return result
+
+    def widen(self, value: Value) -> Value:
+        return self.build.broadcast(value, (self.lanes,)) if self.lanes > 1 else value
+
+    def store(self, value: Value, memory: Memory, index: Index) -> None:
+        offset = memory.locate(index)
+        start, stride = self.lane_stride(offset)
+        position = start if stride == 1 or self.lanes == 1 else offset
+        self.build.store(self.widen(value), memory.buffer, position, self.tail)
+
+
+def across(
+    kernel: Kernel,
+    extent: Dim,
+    lanes: int,
+    cycles: Dim = 0,
+    reader: Callable[[Kernel, int, Dim], Elements] = Elements,
+) -> Iterator[tuple[Elements, Dim]]:
+    """Covers `range(extent)` with a loop of whole vectors and one partial vector.
+
+    The caller's `for` body builds each of the two, given a reader and the lanes' positions.
+    """
+    build, whole = kernel.build, extent // lanes
+    rest = extent - whole * lanes
+    if whole != 0:
+        with kernel.spread([whole], cycles) as (step,):
+            at = reader(kernel, lanes, lanes)
+            yield at, step * lanes + at.lane
+    if not isinstance(rest, int):
+        with build.when(build.gt(rest, 0)):
+            at = reader(kernel, lanes, rest)
+            yield at, whole * lanes + at.lane
+    elif rest:
+        at = reader(kernel, power_of_two_above(rest), rest)
+        yield at, whole * lanes + at.lane

@@ -1,0 +1,146 @@
+"""One loop-level function under construction: its arguments, its scratch memory, its threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from scratchv.ir import DataType, Function, Program, Value
+from scratchv.ir.dtypes import Array
+from scratchv.ir.expr import Dim, clamp, maximum, minimum, product, round_up
+from scratchv.ir.shapes import Index, Shape, delinearize, dense_strides, dot, with_axis
+from scratchv.lowering.kernels.builder import KernelBuilder
+from scratchv.options import Options
+
+ALIGNMENT = 64
+# Below this many cycles, handing a task to another core costs more than it saves.
+_TASK_CYCLES = 6000
+# More tasks than threads lets a core that is held up lose its share to the others.
+_TASKS_PER_THREAD = 4
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Where a tensor's elements are. With `ring`, only that many rows of axis 1 exist at once."""
+
+    buffer: Value
+    strides: Shape
+    ring: int = 0
+
+    def locate(self, index: Index) -> Dim:
+        return dot(with_axis(index, 1, index[1] % self.ring) if self.ring else index, self.strides)
+
+
+@dataclass(frozen=True)
+class Argument:
+    """What a caller passes for one parameter of a kernel."""
+
+    kind: Literal["operand", "prepared", "output", "scratch", "symbol"]
+    operands: tuple[int, ...] = ()  # positions in the graph-level call
+    prepare: Callable[..., Array] | None = None  # from those operands' constant arrays
+    symbol: str = ""
+
+
+class Kernel:
+    """The lowering of one fused function. Parameters are added as the schedule asks for them.
+
+    Layers that differ only in their weights share a kernel, so a schedule never sees a weight's
+    values: it says how to rearrange them, with `prepared`.
+    """
+
+    def __init__(
+        self, program: Program, source: Function, constant: Sequence[bool], options: Options
+    ) -> None:
+        self.source = source
+        self.options, self.target = options, options.target
+        self.arguments: list[Argument] = []
+        self.scratch_bytes: Dim = 0
+        self.memories: dict[Value, Memory] = {}
+        self.build = KernelBuilder(program, self._symbol)
+        self.function = self.build.create_function(source.name)
+        self.build.new_block()
+        self._positions = {value: number for number, value in enumerate(source.parameters)}
+        self._constant = constant
+        self._scratch: Value | None = None
+        self._worker: Dim | None = None
+
+    def _parameter(self, name: str, dtype: DataType, argument: Argument) -> Value:
+        self.arguments.append(argument)
+        return self.build.input(name, dtype, is_buffer=argument.kind != "symbol")
+
+    def _symbol(self, name: str) -> Value:
+        return self._parameter(name, DataType.INDEX, Argument("symbol", symbol=name))
+
+    def describe(self, schedule: str) -> None:
+        """Records a schedule's choices, for people to read in the IR and in profiles."""
+        self.function.attrs["schedule"] = (*self.function.attrs.get("schedule", ()), schedule)
+
+    def output(self, strides: Shape) -> Memory:
+        dtype = self.source.returned[0].dtype
+        return Memory(self._parameter("out", dtype, Argument("output")), strides)
+
+    def memory_of(self, tensor: Value) -> Memory | None:
+        """None for a tensor that the kernel computes where it is read."""
+        if tensor not in self.memories and tensor in self._positions:
+            argument = Argument("operand", (self._positions[tensor],))
+            buffer = self._parameter(tensor.name, tensor.dtype, argument)
+            self.memories[tensor] = Memory(buffer, dense_strides(tensor.shape))
+        return self.memories.get(tensor)
+
+    def is_constant(self, tensor: Value) -> bool:
+        return tensor in self._positions and self._constant[self._positions[tensor]]
+
+    def prepared(
+        self, name: str, dtype: DataType, tensors: Sequence[Value], prepare: Callable[..., Array]
+    ) -> Value:
+        """A buffer of `prepare(*arrays)`, worked out at compile time from constant operands."""
+        positions = tuple(self._positions[tensor] for tensor in tensors)
+        return self._parameter(name, dtype, Argument("prepared", positions, prepare))
+
+    def scratch(self, dtype: DataType, size: Dim) -> Value:
+        """Memory for the length of the call. Asked for inside a task, it is that task's own."""
+        if self._scratch is None:
+            self._scratch = self._parameter("scratch", DataType.UINT8, Argument("scratch"))
+        alignment = 4 if self.target.microcontroller else ALIGNMENT
+        start, length = self.scratch_bytes, round_up(maximum(size, 0) * dtype.bytes, alignment)
+        self.scratch_bytes += length * (1 if self._worker is None else self.options.threads)
+        return self.build.view(self._scratch, start + length * (self._worker or 0), dtype)
+
+    def task_count(self, count: Dim, cycles: Dim, per_thread: int = _TASKS_PER_THREAD) -> Dim:
+        threads = self.options.threads
+        if threads == 1 or self._worker is not None:
+            return 1
+        tasks = clamp(minimum(cycles // _TASK_CYCLES, count), 1, threads * per_thread)
+        return tasks - tasks % threads if isinstance(tasks, int) and tasks > threads else tasks
+
+    @contextmanager
+    def share(
+        self, count: Dim, cycles: Dim, per_thread: int = _TASKS_PER_THREAD
+    ) -> Iterator[tuple[Dim, Dim]]:
+        """Divides `range(count)` among tasks if `cycles` of work are worth it: start and stop."""
+        tasks = self.task_count(count, cycles, per_thread)
+        if tasks == 1:
+            yield 0, count
+            return
+        with self.build.parallel(tasks) as (task, self._worker):
+            yield task * count // tasks, (task + 1) * count // tasks
+        self._worker = None
+
+    @contextmanager
+    def spread(self, extents: Sequence[Dim], cycles: Dim = 0) -> Iterator[Index]:
+        """Loops over a box of indices, on several threads if `cycles` of work are worth it."""
+        build, count = self.build, product(extents)
+        with ExitStack() as loops:
+            if self.task_count(count, cycles) == 1:
+                yield tuple(loops.enter_context(build.loop(extent)) for extent in extents)
+            else:
+                start, stop = loops.enter_context(self.share(count, cycles))
+                flat = loops.enter_context(build.loop(stop, start))
+                index = delinearize(self.within(flat, count), extents)
+                yield tuple(map(self.within, index, extents))
+
+    def within(self, position: Dim, size: Dim) -> Dim:
+        """`position` as a plain symbol that is known to lie in `range(size)`."""
+        return self.build.as_dim(self.build.index(position), 0, size - 1)

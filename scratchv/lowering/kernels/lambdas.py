@@ -1,0 +1,115 @@
+"""Inlining a `compute` region at an index, with its index arithmetic kept as expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from scratchv.ir import BasicBlock, DataType, Instruction, OpCode, Value
+from scratchv.ir.expr import Dim, apply, clamp, maximum, minimum, proves_le
+from scratchv.ir.shapes import Index
+
+if TYPE_CHECKING:
+    from scratchv.lowering.kernels.elements import Elements
+
+_INDEX_RULES: dict[OpCode, Callable[..., Dim]] = {
+    OpCode.ADD: lambda a, b: a + b,
+    OpCode.SUB: lambda a, b: a - b,
+    OpCode.MUL: lambda a, b: a * b,
+    OpCode.NEG: lambda a: -a,
+    OpCode.MIN: minimum,
+    OpCode.MAX: maximum,
+    OpCode.FLOOR_DIV: lambda a, b: apply("//", a, b),
+    OpCode.MOD: lambda a, b: apply("%", a, b),
+}
+_FLOORED = {OpCode.DIV: OpCode.FLOOR_DIV, OpCode.REM: OpCode.MOD}
+
+
+def inline_compute(at: Elements, op: Instruction, index: Index) -> Value:
+    region = op.regions[0]
+    inliner = _Inliner(at, dict(zip(region.parameters[len(index) :], op.operands, strict=True)))
+    inliner.dims.update(zip(region.parameters, index, strict=False))
+    return inliner.run(region)[0]
+
+
+class _Inliner:
+    def __init__(self, at: Elements, tensors: dict[Value, Value]) -> None:
+        self.at, self.build, self.tensors = at, at.build, tensors
+        self.values: dict[Value, Value] = {}
+        self.dims: dict[Value, Dim] = {}
+
+    def value(self, inner: Value) -> Value:
+        if inner in self.tensors:
+            return self.at.read(self.tensors[inner], ())
+        return self.values[inner] if inner in self.values else self.build.index(self.dims[inner])
+
+    def dim(self, inner: Value) -> Dim:
+        return self.dims[inner] if inner in self.dims else self.build.as_dim(self.value(inner))
+
+    def run(self, block: BasicBlock) -> list[Value]:
+        for op in block.instructions[1:-1]:
+            if op.opcode is OpCode.FOR:
+                self.values.update(zip(op.results, self._loop(op), strict=True))
+            elif op.result.dtype is DataType.INDEX and (dim := self._index(op)) is not None:
+                self.dims[op.result] = dim
+            else:
+                self.values[op.result] = self._scalar(op)
+        return [self.value(operand) for operand in block.last.operands]
+
+    def _index(self, op: Instruction) -> Dim | None:
+        opcode = op.opcode
+        if opcode is OpCode.LOAD_CONST:
+            return int(op.attrs["value"])
+        if opcode is OpCode.DIM:
+            (dim,) = op.attrs["values"]
+            return dim  # type: ignore[no-any-return]
+        if opcode in _FLOORED and all(proves_le(0, self.dim(x)) for x in op.operands):
+            opcode = _FLOORED[opcode]
+        return _INDEX_RULES[opcode](*map(self.dim, op.operands)) if opcode in _INDEX_RULES else None
+
+    def _scalar(self, op: Instruction) -> Value:
+        build = self.build
+        if op.opcode is OpCode.LOAD_CONST:
+            return build.constant(op.attrs["value"].item(), op.result.dtype)
+        if op.opcode is OpCode.DIM:
+            return build.cast(build.index(op.attrs["values"][0]), op.result.dtype)
+        if op.opcode is not OpCode.ELEMENT:
+            return build.op(op.opcode, *map(self.value, op.operands), **op.attrs)
+        inner = op.operands[0]
+        if inner not in self.tensors:  # a scalar made in the region
+            return self.value(inner)
+        index = tuple(map(self.dim, op.operands[1 : 1 + inner.rank]))
+        if op.attrs["guarded"]:
+            return self.at.read_or(self.tensors[inner], index, self.value(op.operands[-1]))
+        index = tuple(clamp(i, 0, size - 1) for i, size in zip(index, inner.shape, strict=True))
+        return self.at.read_or(self.tensors[inner], index, 0)  # 0 only if the tensor is empty
+
+    def _loop(self, op: Instruction) -> Sequence[Value]:
+        at, build, region = self.at, self.build, op.regions[0]
+        start, stop = map(self.dim, op.operands[:2])
+        counter, *carried = region.parameters
+        ragged = build.varies(start) or build.varies(stop)
+
+        def step(number: Value, *values: Value) -> Sequence[Value]:
+            position = build.as_dim(number) if ragged else build.as_dim(number, start, stop - 1)
+            if counter.dtype is DataType.INDEX:
+                self.dims[counter] = position
+            else:
+                self.values[counter] = build.cast(number, counter.dtype)
+            self.values.update(zip(carried, values, strict=True))
+            results = [at.widen(value) for value in self.run(region)]
+            active = build.all_of(build.in_range((position - start,), (stop - start,)))
+            if active is None or not ragged:
+                return results
+            return [build.select(active, *pair) for pair in zip(results, values, strict=True)]
+
+        initial = [at.widen(self.value(value)) for value in op.operands[2:]]
+        return build.for_(self._extreme(start, "min"), self._extreme(stop, "max"), initial, step)
+
+    def _extreme(self, limit: Dim, kind: str) -> Value:
+        """A loop runs for as long as any wanted lane needs it."""
+        build, value = self.build, self.build.index(limit)
+        wanted = build.all_of([self.at.tail, *self.at.guards])
+        if value.shape and wanted:
+            value = build.select(wanted, value, 0)
+        return build.reduce(value, kind)

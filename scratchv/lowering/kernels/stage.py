@@ -1,0 +1,58 @@
+"""What a schedule is asked to compute."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from scratchv.ir import DataType, Instruction, OpCode, Value
+from scratchv.ir.expr import Dim
+from scratchv.ir.ops import OPS
+from scratchv.ir.shapes import Index
+from scratchv.lowering.kernels.elements import Elements
+from scratchv.lowering.kernels.kernel import Kernel, Memory
+
+_POLYNOMIAL_INSTRUCTIONS = 16
+_COMPOSITE = {OpCode.SIGMOID, OpCode.GELU, OpCode.REQUANTIZE}
+
+
+def instruction_count(op: Instruction) -> int:
+    """Roughly how many machine instructions one vector of the op's result takes."""
+    definition = OPS[op.opcode]
+    if definition.category == "transcendental" or op.opcode in _COMPOSITE:
+        return _POLYNOMIAL_INSTRUCTIONS
+    if op.regions:
+        return sum(map(instruction_count, op.regions[0].instructions))
+    return 0 if definition.source or op.opcode is OpCode.LOAD_CONST else 1
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The part of `result` whose leading indices are `outer`, to be written to `memory`.
+
+    A kernel is one stage with no `outer`, or several that take turns band by band.
+    """
+
+    kernel: Kernel
+    result: Value
+    memory: Memory
+    ops: tuple[Instruction, ...]
+    row_rank: int | None = None  # the leading axes that some values alone depend on
+    outer: Index = ()
+
+    @cached_property
+    def instructions(self) -> int:
+        return sum(map(instruction_count, self.ops))
+
+    @cached_property
+    def lanes(self) -> int:
+        """How many elements of the widest type fill a register."""
+        types = (op.result.dtype for op in self.ops if op.result.size != 1)
+        widest = max(types, key=lambda dtype: dtype.bytes, default=self.result.dtype)
+        return self.kernel.target.lanes(DataType.FLOAT32 if widest is DataType.FLOAT16 else widest)
+
+    def cycles(self, elements: Dim) -> Dim:
+        return elements * (self.instructions + 4) // self.lanes
+
+    def write(self, at: Elements, index: Index) -> None:
+        at.store(at.read(self.result, index), self.memory, index)

@@ -1,0 +1,119 @@
+"""The schedule for depthwise convolution: channels in the lanes, a run of pixels in registers.
+
+Neighbouring outputs share inputs, so each input pixel is loaded once for all the taps on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from scratchv.ir import Instruction, Value
+from scratchv.ir.expr import Dim, ceil_div, maximum, minimum, product
+from scratchv.ir.ops.window import Window
+from scratchv.ir.shapes import Index, dense_strides
+from scratchv.lowering.kernels.elements import Elements, across
+from scratchv.lowering.kernels.kernel import Memory
+from scratchv.lowering.kernels.stage import Stage
+from scratchv.lowering.schedules.product import aligned_zeros
+
+_MOST_UNROLLED_TAPS = 7
+_MOST_PIXELS = 10
+
+
+def emit(stage: Stage, op: Instruction) -> None:
+    kernel, build, weight = stage.kernel, stage.kernel.build, op.operands[1]
+    if kernel.is_constant(weight):
+        buffer = kernel.prepared("taps", weight.dtype, [weight], _channels_last)
+        strides = dense_strides((*weight.shape[2:], weight.shape[0]))
+        kernel.memories[weight] = Memory(buffer, (1, 0, *strides[:-1]))
+    *leading, width, _ = op.result.shape[len(stage.outer) :]
+    pixels = _run_length(stage, op, width)
+    kernel.describe(f"depthwise, {pixels} pixels")
+    lanes = kernel.target.lanes(op.result.dtype)
+    size = product(op.result.shape[len(stage.outer) :])
+    cycles = size * product(weight.shape[2:]) // lanes + stage.cycles(size)
+    with kernel.spread(leading, cycles) as position:
+        line = (*stage.outer, *position)
+        static = isinstance(width, int)
+        with build.loop(ceil_div(width, pixels) if static else width // pixels) as step:
+            # A last run that would overrun the line shifts back.
+            start = minimum(step * pixels, width - pixels) if static else step * pixels
+            _run(stage, op, line, build.as_dim(build.index(start), 0, width - pixels), pixels)
+        if not static and pixels > 1:
+            with build.loop(width, width // pixels * pixels) as column:
+                _run(stage, op, line, column, 1)
+
+
+def _channels_last(weight: np.ndarray) -> np.ndarray:
+    moved = np.moveaxis(weight[:, 0], 0, -1)
+    packed = aligned_zeros(moved.shape, weight.dtype)
+    packed[...] = moved
+    return packed
+
+
+def _run_length(stage: Stage, op: Instruction, width: Dim) -> int:
+    taps = Window.of(op).kernel[-1]
+    assert isinstance(taps, int)
+    most = min(_MOST_PIXELS, stage.kernel.target.registers - min(taps, _MOST_UNROLLED_TAPS) - 3)
+    if stage.instructions > 16 or not isinstance(width, int):
+        most = min(most, 4)
+    if not isinstance(width, int):
+        return most
+    return min(range(1, min(most, width) + 1), key=lambda n: -(-width // n) * (n + 2.5))
+
+
+def _run(stage: Stage, op: Instruction, line: Index, start: Dim, pixels: int) -> None:
+    """Every channel of `pixels` outputs in a line."""
+    kernel, dtype = stage.kernel, op.result.dtype
+    for at, channel in across(kernel, op.result.shape[-1], kernel.target.lanes(dtype)):
+        zeros = [at.widen(kernel.build.constant(0, dtype))] * pixels
+        sums = _Taps(at, op, line, start, channel).over_lines((), (), zeros)
+        for pixel, value in enumerate(sums):
+            at.given[op.result] = value
+            stage.write(at, (*line, start + pixel, channel))
+
+
+class _Taps:
+    def __init__(
+        self, at: Elements, op: Instruction, line: Index, start: Dim, channel: Dim
+    ) -> None:
+        self.at, self.build, self.op, self.window = at, at.build, op, Window.of(op)
+        self.line, self.start, self.channel = line, start, channel
+
+    def over_lines(self, tap: Index, source: Index, sums: Sequence[Value]) -> Sequence[Value]:
+        """Loops over the taps of all axes but the last, leaving out those in the padding."""
+        build, window, axis = self.build, self.window, len(tap)
+        count = window.kernel[axis]
+        if axis == len(window.kernel) - 1:
+            if isinstance(count, int) and count <= _MOST_UNROLLED_TAPS:
+                return self._along_line(tap, source, range(count), sums)
+            return build.repeat(count, sums, lambda t, *s: self._along_line(tap, source, [t], s))
+        size, dilation = self.op.operands[0].shape[1 + axis], window.dilations[axis]
+        origin = self.line[1 + axis] * window.strides[axis] - window.before[axis]
+
+        def step(counter: Value, *sums: Value) -> Sequence[Value]:
+            number = build.as_dim(counter, 0, count - 1)
+            position = self.at.kernel.within(origin + number * dilation, size)
+            return self.over_lines((*tap, number), (*source, position), sums)
+
+        first = maximum(0, ceil_div(-origin, dilation))
+        return build.for_(first, minimum(count, ceil_div(size - origin, dilation)), sums, step)
+
+    def _along_line(
+        self, tap: Index, source: Index, taps: Sequence[Dim], sums: Sequence[Value]
+    ) -> list[Value]:
+        at, build, window, (x, weight) = self.at, self.build, self.window, self.op.operands
+        dtype, zero_point = self.op.result.dtype, self.op.attrs["zero_point"]
+        weights = [build.cast(at.read(weight, (self.channel, 0, *tap, t)), dtype) for t in taps]
+        channel = self.channel // (weight.shape[0] // self.op.attrs["groups"])
+        results = list(sums)
+        for pixel in range(len(sums)):
+            origin = (self.start + pixel) * window.strides[-1] - window.before[-1]
+            for number, factor in zip(taps, weights, strict=True):
+                index = (self.line[0], *source, origin + number * window.dilations[-1], channel)
+                seen = build.cast(at.read_or(x, index, zero_point), dtype)
+                seen = build.sub(seen, zero_point) if zero_point else seen
+                results[pixel] = build.fma(seen, factor, results[pixel])
+        return results

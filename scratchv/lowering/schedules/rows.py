@@ -1,0 +1,145 @@
+"""Softmax, the norms, and whatever else reduces a row and then uses the result along it.
+
+No pattern is matched. Whenever an element turns out to be the same for a whole row, its code is
+placed ahead of the pass over the row that asked for it; a reduction there is a pass of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from scratchv.ir import Instruction, OpCode, Value
+from scratchv.ir.expr import Dim, free_symbols, product, proves_le, proves_within, total
+from scratchv.ir.ops import OPS
+from scratchv.ir.ops.reduction import COMBINERS
+from scratchv.ir.shapes import Index, delinearize, dense_strides
+from scratchv.lowering.anchors import row_shape
+from scratchv.lowering.kernels.builder import UNROLLED_TERMS
+from scratchv.lowering.kernels.elements import Elements, across, power_of_two_above
+from scratchv.lowering.kernels.kernel import Kernel, Memory
+from scratchv.lowering.kernels.stage import Stage
+
+
+def _lengths(stage: Stage) -> list[Dim]:
+    reduced = [product(shape) for op in stage.ops if (shape := row_shape(op))]
+    return [product(stage.result.shape[stage.row_rank :]), *reduced]
+
+
+def suits(stage: Stage) -> bool:
+    """Very short rows do better with a row in each lane, which the pointwise schedule gives."""
+    if stage.row_rank is None:
+        return False
+    return not all(proves_le(length, UNROLLED_TERMS) for length in _lengths(stage))
+
+
+def emit(stage: Stage) -> None:
+    kernel, shape = stage.kernel, stage.result.shape
+    assert stage.row_rank is not None
+    split = max(stage.row_rank, len(stage.outer))
+    leading, tail = shape[len(stage.outer) : split], shape[split:]
+    cycles = stage.cycles(product(leading) * total(_lengths(stage)))
+    with kernel.spread(leading, cycles) as position:
+        row = _Row(stage, (*stage.outer, *position))
+        share = cycles if product(leading) == 1 and len(_lengths(stage)) == 1 else 0
+        for at, column in across(kernel, product(tail), stage.lanes, share, row.reader):
+            stage.write(at, (*row.index, *delinearize(column, tail)))
+
+
+class _Row:
+    def __init__(self, stage: Stage, index: Index) -> None:
+        self.stage, self.index, self.build = stage, index, stage.kernel.build
+        self.depth = self.build.depth
+        self.symbols = set(free_symbols(*index))
+        self.scalars = self.reader(stage.kernel, 1, 1)
+        # A computed tensor that a reduction shares with a later pass is kept, not computed again.
+        self.keepers = {
+            x: op
+            for op in reversed(stage.ops)
+            if row_shape(op)
+            and (x := op.operands[0]).user_count > 1
+            and x.instruction in stage.ops
+            and x.instruction
+            and OPS[x.instruction.opcode].elementwise
+        }
+
+    def reader(self, kernel: Kernel, lanes: int, active: Dim) -> Elements:
+        return _RowElements(self, kernel, lanes, active)
+
+    def is_uniform(self, index: Sequence[Dim]) -> bool:
+        return all(name in self.symbols or name[0] != "$" for name in free_symbols(*index))
+
+    def reduce(self, op: Instruction, index: Index) -> Value:
+        kernel, build, x = self.stage.kernel, self.build, op.operands[0]
+        tail, combiner = row_shape(op) or (), COMBINERS[op.attrs["kind"]]
+        leading, length = index[: x.rank - len(tail)], product(tail)
+        identity = build.constant(combiner.identity(x.dtype), x.dtype)
+        kept = None
+        if self.keepers.get(x) is op:
+            del self.keepers[x]
+            kept = Memory(
+                kernel.scratch(x.dtype, length), (0,) * len(leading) + dense_strides(tail)
+            )
+
+        def combine(sums: Value, start: Dim, lanes: int, active: Dim) -> list[Value]:
+            at = self.reader(kernel, lanes, active)
+            element = (*leading, *delinearize(start + at.lane, tail))
+            term = at.read(x, element)
+            if kept:
+                at.store(term, kept, element)
+            term = build.select(at.tail, term, identity) if at.tail else term
+            return [build.op(combiner.opcode, sums, at.widen(term))]
+
+        # Several registers of sums hide the adder's latency.
+        lanes = self.stage.lanes
+        if lanes > 1 and isinstance(length, int):
+            lanes = min(4 * lanes, power_of_two_above(length // 2 + 1))
+        whole = length // lanes
+        rest = length - whole * lanes
+        start = build.broadcast(identity, (lanes,) if lanes > 1 else ())
+        (sums,) = build.repeat(whole, [start], lambda i, s: combine(s, i * lanes, lanes, lanes))
+        if not isinstance(rest, int):
+            partial = sums
+            (sums,) = build.if_(
+                build.gt(rest, 0),
+                lambda: combine(partial, whole * lanes, lanes, rest),
+                lambda: [partial],
+            )
+        result = build.reduce(sums, op.attrs["kind"])
+        if isinstance(rest, int) and rest:
+            (last,) = combine(identity, whole * lanes, power_of_two_above(rest), rest)
+            result = build.op(combiner.opcode, result, build.reduce(last, op.attrs["kind"]))
+        if kept:
+            kernel.memories[x] = kept
+        return result
+
+
+class _RowElements(Elements):
+    def __init__(self, row: _Row, kernel: Kernel, lanes: int, active: Dim) -> None:
+        super().__init__(kernel, lanes, active)
+        self.row = row
+
+    def read(self, tensor: Value, index: Index) -> Value:
+        row = self.row
+        real = [position for position, size in zip(index, tensor.shape, strict=True) if size != 1]
+        if self is not row.scalars and row.is_uniform(real) and self._may_hoist(tensor, index):
+            with self.build.outside(row.depth):
+                return row.scalars.read(tensor, index)
+        if (keeper := row.keepers.get(tensor)) and not self.guards:
+            leading = index[: tensor.rank - len(row_shape(keeper) or ())]
+            self.read(keeper.result, (*leading, *[0] * (keeper.result.rank - len(leading))))
+        return super().read(tensor, index)
+
+    def _may_hoist(self, tensor: Value, index: Index) -> bool:
+        """Ahead of the pass there are no guards, and the row may turn out to be empty."""
+        if self.row.scalars.guards:
+            return False
+        spans = zip(index, tensor.shape, strict=True)
+        return not self.guards or all(n == 1 or proves_within(i, n) for i, n in spans)
+
+    def _apply(self, op: Instruction, index: Index) -> Value:
+        whole_row = (
+            self is self.row.scalars and not self.guards and self.build.depth == self.row.depth
+        )
+        if whole_row and op.opcode is OpCode.REDUCE and row_shape(op):
+            return self.row.reduce(op, index)
+        return super()._apply(op, index)

@@ -1,0 +1,123 @@
+"""Bringing the elementwise ops after a contraction to where they cost least."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from scratchv.ir import Function, Instruction, IRBuilder, OpCode, Value
+from scratchv.ir.dtypes import Array
+from scratchv.ir.ops import OPS
+from scratchv.ir.ops.window import Window
+from scratchv.ir.shapes import Shape, reshape_groups
+from scratchv.passes.patterns import apply_patterns, pattern
+from scratchv.passes.registry import register_pass
+
+_CONTRACTIONS = (OpCode.CONV, OpCode.MATMUL)
+
+
+@register_pass("sink-reshapes", "Move reshapes from between a contraction and its epilogue")
+def sink_reshapes(function: Function) -> None:
+    build = IRBuilder(fold=True)
+    epilogue: set[Value] = set()
+    for op in function.walk():
+        if op.opcode is OpCode.RESHAPE and (inner := op.operands[0].produced_by(OpCode.RESHAPE)):
+            if inner.operands[0] in epilogue:
+                op.set_operands(inner.operands)
+        elif op.opcode in _CONTRACTIONS:
+            epilogue.add(op.result)
+        elif OPS[op.opcode].elementwise:
+            whole = [x for x in op.operands if x.shape == op.result.shape]
+            sources = [r.operands[0] for x in whole if (r := x.produced_by(OpCode.RESHAPE))]
+            source = next((x for x in sources if x in epilogue), None)
+            if any(x in epilogue for x in whole):
+                epilogue.add(op.result)
+            elif source is not None and (moved := _before_reshape(build.before(op), op, source)):
+                epilogue.add(moved)
+                op.replace_with(build.reshape(moved, op.result.shape))
+
+
+def _before_reshape(build: IRBuilder, op: Instruction, source: Value) -> Value | None:
+    shapes = [_shape_before(x.shape, op.result.shape, source.shape) for x in op.operands]
+    if None in shapes or source.size != op.result.size:
+        return None
+    operands = []
+    for x, shape in zip(op.operands, shapes, strict=True):
+        reshape = x.produced_by(OpCode.RESHAPE)
+        operands.append(build.reshape(reshape.operands[0] if reshape else x, shape or ()))
+    return build.op(op.opcode, *operands, **op.attrs)
+
+
+def _shape_before(shape: Shape, after: Shape, before: Shape) -> Shape | None:
+    """An operand's shape for `before`, if each run of axes is all there or all broadcast."""
+    shape = (1,) * (len(after) - len(shape)) + shape
+    result: Shape = ()
+    for old, new in reshape_groups(before, after):
+        part = shape[new.start : new.stop]
+        if all(size == 1 for size in part):
+            result += (1,) * len(old)
+        elif part == after[new.start : new.stop]:
+            result += before[old.start : old.stop]
+        else:
+            return None
+    return result
+
+
+def _weighted(y: Value) -> tuple[Instruction, Value | None] | None:
+    """`y` as a float contraction with constant weights and a constant bias, that only `y` reads."""
+    bias = None
+    if (add := y.produced_by(OpCode.ADD)) and y.user_count == 1 and add.operands[1].constant:
+        y, bias = add.operands
+    op = y.instruction
+    if op is None or op.opcode not in _CONTRACTIONS or y.user_count != 1 or len(op.operands) != 2:
+        return None
+    return (op, bias) if y.dtype.is_float and op.operands[1].constant else None
+
+
+def _per_channel(constant: Value, contraction: Instruction) -> Array | None:
+    """The constant as one finite number, or as one for each of the contraction's channels."""
+    array, rank = constant.const_value, contraction.result.rank
+    if array is None or array.ndim > rank or not np.isfinite(array).all():
+        return None
+    shape = (1,) * (rank - array.ndim) + array.shape
+    channels = (
+        Window.of(contraction).split(shape)[1] if contraction.opcode is OpCode.CONV else shape[-1]
+    )
+    return array.reshape(-1) if array.size == channels else None
+
+
+@pattern(OpCode.MUL, OpCode.DIV)
+def scale_weights(op: Instruction, build: IRBuilder) -> Value | None:
+    """`(x·w + b) * s` is `x·(w*s) + b*s`. It rounds differently, as reordered sums do."""
+    y, scale = op.operands
+    found = _weighted(y)
+    if found is None or found[0].result.shape != op.result.shape:
+        return None
+    contraction, bias = found
+    factors, (x, weight) = _per_channel(scale, contraction), contraction.operands
+    if factors is None or not factors.all() or y.dtype.bytes < 4:
+        return None
+    if contraction.opcode is OpCode.CONV:
+        factors = factors.reshape(-1, *[1] * (weight.rank - 1))
+    weight = build.op(op.opcode, weight, build.constant(factors))
+    scaled = build.op(contraction.opcode, x, weight, **contraction.attrs)
+    return scaled if bias is None else build.add(scaled, build.op(op.opcode, bias, scale))
+
+
+@pattern(OpCode.ADD, OpCode.SUB)
+def merge_biases(op: Instruction, build: IRBuilder) -> Value | None:
+    """`(x·w + b) + c` is `x·w + (b + c)`, and subtracting is adding the negation."""
+    y, shift = op.operands
+    found = _weighted(y)
+    if found is None or _per_channel(shift, found[0]) is None:
+        return None
+    contraction, bias = found
+    if bias is None:
+        return build.add(y, build.neg(shift)) if op.opcode is OpCode.SUB else None
+    if _per_channel(bias, contraction) is None:
+        return None
+    return build.add(contraction.result, build.op(op.opcode, bias, shift))
+
+
+@register_pass("fold-weights", "Fold batch norms and other constant scales into the weights")
+def fold_weights(function: Function) -> None:
+    apply_patterns(function, [scale_weights, merge_biases])

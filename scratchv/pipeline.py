@@ -1,0 +1,71 @@
+"""The whole pipeline, from any level of IR down to the level that maps onto LLVM's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from scratchv.errors import InputError
+from scratchv.ir import Program
+from scratchv.ir.clone import clone_program
+from scratchv.ir.interface import Interface
+from scratchv.ir.levels import level_of
+from scratchv.ir.types import Level
+from scratchv.lowering import (  # noqa: F401  (importing a pass registers it)
+    banding,
+    bufferize,
+    flatten,
+    fusion,
+    legalize,
+    outline_tasks,
+    prepare,
+    wrap_entry,
+)
+from scratchv.options import Options
+from scratchv.passes import decompose, epilogues, layout, run_passes  # noqa: F401
+from scratchv.passes.registry import pipeline_extensions
+
+STAGES = ("graph", "fused", "loop", "cfg")
+
+
+def _passes(stage: str) -> list[str]:
+    """The passes that bring a program from the stage before to this one."""
+    if stage == "graph":
+        return [
+            "inline",
+            *pipeline_extensions("graph"),  # while the named ops are still there
+            "decompose",
+            "canonicalize",
+            "cse",
+            "layout",
+            "canonicalize",
+            "sink-reshapes",  # after layout, which uncovers most of them
+            "canonicalize",
+            "fold-weights",
+            "licm",
+            "cse",
+            "dce",
+        ]
+    if stage == "fused":
+        return ["prepare-contractions", "fuse", "band"]
+    if stage == "loop":
+        return ["bufferize", *pipeline_extensions("loop")]
+    return ["wrap-entry", "legalize", "outline-tasks", "flatten"]
+
+
+def lower(
+    program: Program,
+    options: Options,
+    until: str = "cfg",
+    observe: Callable[[str, Program], None] | None = None,
+) -> Program:
+    """A copy of `program` at the stage `until`. `observe` sees it after each pass."""
+    level, last = level_of(program), STAGES.index(until)
+    first = 0 if level is Level.GRAPH else STAGES.index("cfg")
+    if level is not Level.GRAPH and last < STAGES.index(level.value):
+        raise InputError(f"the program is at the {level.value} level, which is below {until}")
+    program = clone_program(program)
+    if "arena_bytes" not in program.attrs:
+        Interface.of(program).attach(program)  # passes may rename the values that name the ports
+    for stage in STAGES[first : last + 1]:
+        run_passes(program, ",".join(_passes(stage)), options, observe)
+    return program
