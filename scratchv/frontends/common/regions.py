@@ -183,7 +183,7 @@ class RegionBuilder(IRBuilder):
     ) -> Capacity:
         """Makes the loop carry a stack with a row for each trip, by adding to the two lists."""
         if most is None:
-            raise UnboundedLoopError("an output grows with each trip, and nothing bounds the trips")
+            raise UnboundedLoopError("an output grows with each trip")
         largest = [upper_bound(size, _bounds_in(region)) for size in item.shape]
         capacity = {axis: size for axis, size in enumerate(largest) if size != item.shape[axis]}
         firsts = [filled(self, (most, *largest), 0, item.dtype)]
@@ -271,5 +271,5 @@ def _capacity_in_loop(
     if growth == 0:
         return first
     if most is None:
-        raise UnboundedLoopError("a value grows with each trip, and nothing bounds the trips")
+        raise UnboundedLoopError("a value grows with each trip")
     return first + growth * most

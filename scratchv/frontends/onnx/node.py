@@ -103,6 +103,19 @@ class Node:
         graph: GraphProto = self._attribute(name, AttributeProto.GRAPH, None)
         return graph
 
+    def plain(self, name: str) -> object:
+        """An attribute of any simple type, as a Python number, string or tuple."""
+        readers: dict[int, Callable[[str], object]] = {
+            AttributeProto.INT: self.integer,
+            AttributeProto.FLOAT: self.number,
+            AttributeProto.STRING: self.text,
+            AttributeProto.INTS: self.integers,
+            AttributeProto.FLOATS: self.numbers,
+            AttributeProto.STRINGS: self.texts,
+        }
+        found = readers.get(self.attributes[name].type, self.tensor)(name)
+        return tuple(found) if isinstance(found, list) else found
+
     def axis(self, rank: int, default: int | None = None, name: str = "axis") -> int:
         return checked_axis(self.integer(name, default), rank)
 
@@ -157,6 +170,12 @@ class Node:
     def scalar(self, value: Value) -> Value:
         """Exporters often write a scalar as a vector of one element."""
         return self.build.reshape(value, ())
+
+
+def all_given(values: Sequence[Value | None]) -> list[Value]:
+    if None in values:
+        raise ModelError(f"input {values.index(None)} of its list is missing")
+    return [value for value in values if value]
 
 
 def checked_axis(axis: int, rank: int) -> int:

@@ -13,6 +13,7 @@ from scratchv.frontends.onnx.protos import FunctionProto, ModelProto, NodeProto
 from scratchv.frontends.onnx.registry import NEWEST_OPSET, OLDEST_OPSET, OPERATORS
 from scratchv.frontends.onnx.structure import all_nodes, check_nesting, node_name
 from scratchv.frontends.survey import Blocker
+from scratchv.ir.custom import CUSTOM_OPS
 
 MAX_NODES = 1_000_000
 
@@ -34,7 +35,14 @@ def full_name(domain: str, op_type: str) -> str:
     return f"{domain}.{op_type}" if domain else str(op_type)
 
 
+def is_custom(domain: str, op_type: str) -> bool:
+    """Whether the user's own code defines the operator. It cannot replace a standard one."""
+    return op_type in CUSTOM_OPS and bool(domain) and not domain.startswith("ai.onnx")
+
+
 def why_unsupported(domain: str, op_type: str, opset: int | None) -> str | None:
+    if is_custom(domain, op_type):
+        return None
     name = full_name(domain, op_type)
     if (domain, op_type) not in OPERATORS and (
         op_type in _UNUSABLE_BODIES or not has_body(find_schema(domain, op_type, opset or 1))

@@ -10,7 +10,7 @@ from functools import partial
 from scratchv.errors import IRError, ModelError, ScratchVError, UnsupportedError
 from scratchv.frontends.onnx.context import Context
 from scratchv.frontends.onnx.functions import find_schema, opset_versions, standard_body
-from scratchv.frontends.onnx.node import Node
+from scratchv.frontends.onnx.node import Node, all_given
 from scratchv.frontends.onnx.protos import (
     AttributeProto,
     FunctionProto,
@@ -20,8 +20,14 @@ from scratchv.frontends.onnx.protos import (
 )
 from scratchv.frontends.onnx.registry import OPERATORS, Operator
 from scratchv.frontends.onnx.structure import check_nesting, describe, given_names, in_order
-from scratchv.frontends.onnx.support import function_key, local_functions, why_unsupported
+from scratchv.frontends.onnx.support import (
+    function_key,
+    is_custom,
+    local_functions,
+    why_unsupported,
+)
 from scratchv.frontends.onnx.tensors import NIBBLE_TYPES
+from scratchv.ir.custom import CUSTOM_OPS
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.limits import check_tensor_size
 from scratchv.ir.types import Value
@@ -136,10 +142,13 @@ class Walker:
             reason := why_unsupported(domain, op_type, scope.opsets.get(domain))
         ):
             raise UnsupportedError(f"in its definition, {reason}")
-        opset = scope.opsets[domain]
+        opset = scope.opsets.get(domain, 1)
+        view = Node(node, opset, attributes, self._context, partial(self._run_subgraph, scope))
+        if is_custom(domain, op_type):
+            settings = {name: view.plain(name) for name in attributes}
+            return [CUSTOM_OPS[op_type](self._build, *all_given(inputs), **settings)]
         if found := OPERATORS.get((domain, op_type)):
-            run = partial(self._run_subgraph, scope)
-            return _apply(found, Node(node, opset, attributes, self._context, run), inputs)
+            return _apply(found, view, inputs)
         schema = find_schema(domain, op_type, opset)
         assert schema is not None
         body = standard_body(schema, opset, node, attributes, inputs)

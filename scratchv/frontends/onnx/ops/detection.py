@@ -1,0 +1,155 @@
+"""Operators on boxes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from scratchv.errors import ModelError
+from scratchv.frontends.common import indexing
+from scratchv.frontends.common.regions import Trip
+from scratchv.frontends.common.sizes import conform, filled, iota, move_axis, size_value, stack
+from scratchv.frontends.onnx.node import Node
+from scratchv.frontends.onnx.registry import operator
+from scratchv.ir.builder import IRBuilder
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.expr import Dim, clamp
+from scratchv.ir.types import Value
+
+_I32 = DataType.INT32
+_MOST_SAMPLES = 4096  # along a bin's side; it bounds the time that a wild box can take
+
+
+def _edges(node: Node, boxes: Value) -> list[Value]:
+    """The two low edges and then the two high ones, each `[batch, 1, boxes]`."""
+    build = node.build
+    a, b, c, d = indexing.split(build, build.transpose(boxes, (0, 2, 1)), [1] * 4, 1)
+    if not node.flag("center_point_box"):
+        return [build.min(a, c), build.min(b, d), build.max(a, c), build.max(b, d)]
+    c, d = build.mul(c, 0.5), build.mul(d, 0.5)
+    return [build.sub(a, c), build.sub(b, d), build.add(a, c), build.add(b, d)]
+
+
+def _overlap(build: IRBuilder, first: Sequence[Value], second: Sequence[Value]) -> Value:
+    """Intersection over union. It is 0 or NaN for a box with no area, which exceeds nothing."""
+
+    def area(edges: Sequence[Value]) -> Value:
+        return build.mul(*(build.relu(build.sub(edges[2 + i], edges[i])) for i in (0, 1)))
+
+    lows, highs = map(build.max, first[:2], second[:2]), map(build.min, first[2:], second[2:])
+    shared = area([*lows, *highs])
+    return build.div(shared, build.sub(build.add(area(first), area(second)), shared))
+
+
+@operator("NonMaxSuppression")
+def non_max_suppression(
+    node: Node,
+    boxes: Value,
+    scores: Value,
+    limit: Value | None = None,
+    overlap_limit: Value | None = None,
+    score_limit: Value | None = None,
+) -> Value:
+    """Each trip picks the best live box of every class at once, and kills those it overlaps."""
+    build, (batch, classes, count) = node.build, scores.shape
+    if count == 0:
+        return filled(build, (0, 3), 0, DataType.INT64)
+    edges = _edges(node, conform(build, boxes, (batch, count, 4), "the list of boxes"))
+    trips = node.scalar(limit) if limit else size_value(build, 0)
+    known = node.dims_if_known(trips)
+    most = count if known is None else clamp(known[0], 0, count)
+    live = filled(build, scores.shape, True, DataType.BOOL)
+    if score_limit is not None:
+        live = build.gt(scores, node.scalar(score_limit))
+
+    def choose(_: Value, carried: Sequence[Value]) -> Trip:
+        (live,) = carried
+        ranked = build.select(build.and_(live, build.eq(scores, scores)), scores, -math.inf)
+        top = build.and_(live, build.eq(ranked, build.reduce(ranked, "max", [2], keepdims=True)))
+        none = size_value(build, count)
+        best = build.reduce(build.select(top, iota(build, count), none), "min", [2], keepdims=True)
+        chosen = [
+            indexing.take_along(build, build.broadcast(e, scores.shape), best, 2) for e in edges
+        ]
+        close = build.gt(
+            _overlap(build, edges, chosen), node.scalar(overlap_limit) if overlap_limit else 0
+        )
+        live = build.and_(live, build.not_(build.or_(close, build.eq(iota(build, count), best))))
+        return Trip([live], [build.reshape(best, (batch, classes))], build.reduce(live, "max"))
+
+    trips = build.min(trips, size_value(build, count))
+    _, picks = build.iterate(trips, [live], choose, build.reduce(live, "max"), most)
+    picks = move_axis(build, picks, 0, 2)
+    found = indexing.nonzero(build, build.lt(picks, size_value(build, count)))
+    numbers = indexing.gather_nd(build, picks, build.transpose(found, (1, 0)))
+    return stack(build, [*(indexing.pick(build, found, 0, axis) for axis in (0, 1)), numbers], 1)
+
+
+class _Bins:
+    """Inside `compute`: where one region's bins and their samples lie along one axis."""
+
+    def __init__(self, node: Node, start: Value, end: Value, bins: int, size: Dim) -> None:
+        build = self._build = node.build
+        default = "half_pixel" if node.opset >= 16 else "output_half_pixel"
+        centred = node.text("coordinate_transformation_mode", default) == "half_pixel"
+        scale, shift = node.number("spatial_scale", 1.0), 0.5 if centred else 0.0
+        self._start, end = (build.sub(build.mul(edge, scale), shift) for edge in (start, end))
+        extent = build.sub(end, self._start)
+        self._width = build.div(extent if centred else build.max(extent, 1), bins)
+        self._size = build.cast(build.index(size), start.dtype)
+        fixed = node.integer("sampling_ratio", 0)
+        adaptive = build.clip(build.neg(build.floor(build.neg(self._width))), 0, _MOST_SAMPLES)
+        self.count = build.constant(fixed, start.dtype) if fixed > 0 else adaptive
+        self.samples = fixed if fixed > 0 else build.as_dim(build.cast(adaptive, _I32), 0)
+
+    def taps(self, bin_: Dim, sample: Dim) -> list[tuple[Value, Value]]:
+        """The two cells about a sample, with their weights. One far outside weighs nothing."""
+        build = self._build
+        first, offset = (build.cast(build.index(i), self._size.dtype) for i in (bin_, sample))
+        within = build.div(build.mul(build.add(offset, 0.5), self._width), self.count)
+        place = build.add(build.add(self._start, build.mul(first, self._width)), within)
+        inside = build.and_(build.ge(place, -1), build.le(place, self._size))
+        place = build.clip(place, 0, build.sub(self._size, 1))
+        low = build.floor(place)
+        weights = build.sub(1, build.sub(place, low)), build.sub(place, low)
+        return [
+            (build.cast(build.add(low, step), _I32), build.select(inside, weight, 0))
+            for step, weight in enumerate(weights)
+        ]
+
+
+@operator("RoiAlign", widen=True)
+def roi_align(node: Node, x: Value, regions: Value, images: Value) -> Value:
+    build, (batch, channels, *sizes), count = node.build, x.shape, regions.shape[0]
+    if len(sizes) != 2:
+        raise ModelError(f"the input must have 4 dimensions, not {x.type}")
+    regions = conform(build, regions, (count, 4), "the list of regions")
+    images = indexing.checked_indices(build, conform(build, images, [count]), batch, wrap=False)
+    bins = node.integer("output_height", 1), node.integer("output_width", 1)
+    averages = node.choice("mode", "avg", "max") == "avg"
+
+    def element(region: Dim, channel: Dim, *bin_: Dim) -> Value:
+        left, top, right, bottom = (build.element(regions, [region, i]) for i in range(4))
+        axes = (
+            _Bins(node, top, bottom, bins[0], sizes[0]),
+            _Bins(node, left, right, bins[1], sizes[1]),
+        )
+        image = build.element(images, [region])
+
+        def sample(*place: Dim) -> Value:
+            taps = [axis.taps(b, p) for axis, b, p in zip(axes, bin_, place, strict=True)]
+            terms = [
+                build.mul(build.mul(up, across), build.element(x, [image, channel, row, column]))
+                for (row, up), (column, across) in itertools.product(*taps)
+            ]
+            return reduce(build.add if averages else build.max, terms)
+
+        pooled = build.reduce_over("sum" if averages else "max", [a.samples for a in axes], sample)
+        samples = build.mul(axes[0].count, axes[1].count)
+        return build.select(
+            build.gt(samples, 0), build.div(pooled, samples) if averages else pooled, 0
+        )
+
+    return build.compute((count, channels, *bins), element)

@@ -1,0 +1,200 @@
+"""`Resize` and `Upsample`.
+
+Coordinates are worked out in float32 and in ONNX Runtime's order, since `nearest` shows every tie.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from scratchv.errors import ModelError
+from scratchv.frontends.common import resample
+from scratchv.frontends.common.indexing import pick
+from scratchv.frontends.common.sizes import along, iota, size_value
+from scratchv.frontends.onnx.node import Node
+from scratchv.frontends.onnx.registry import operator
+from scratchv.ir.builder import IRBuilder
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.expr import Dim
+from scratchv.ir.limits import check_tensor_size
+from scratchv.ir.types import Value
+
+_F32, _F64 = DataType.FLOAT32, DataType.FLOAT64
+_TRANSFORMS = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "align_corners",
+    "asymmetric",
+    "tf_crop_and_resize",
+)
+_ROUNDINGS: dict[str, Callable[[IRBuilder, Value], Value]] = {
+    "round_prefer_floor": lambda b, x: b.neg(b.floor(b.sub(0.5, x))),
+    "round_prefer_ceil": lambda b, x: b.floor(b.add(x, 0.5)),
+    "floor": IRBuilder.floor,
+    "ceil": lambda b, x: b.neg(b.floor(b.neg(x))),
+}
+
+
+@dataclass
+class _Axis:
+    number: int
+    size: Dim  # in the output
+    scale: Value
+    region: tuple[Value, Value] | None = None  # the start and end to crop to, from 0 to 1
+
+
+def _scaled_size(node: Node, size: Dim, scale: Value) -> Dim:
+    """`floor(size * scale)` in float32: an expression where that is exact, else a new symbol."""
+    build, fixed = node.build, scale.const_value
+    if fixed is not None and not 0 < fixed < math.inf:
+        raise ModelError(f"a scale must be positive, not {fixed}")
+    exact = build.cast(build.mul(size_value(build, size, _F32), scale), DataType.INT64)
+    if (dims := node.dims_if_known(exact)) is not None:
+        return dims[0]
+    if (ratios := node.ratios(scale)) is None:
+        raise node.context.undecided(scale, "the scales must be known when compiling")
+    top, bottom = ratios[0].top, ratios[0].bottom
+    if fixed is not None:  # a float's own fraction is too long to multiply a size by
+        top, bottom = math.ceil(float(fixed) * 1024), 1024
+    return build.bind(exact, size * top // bottom + 1, "scaled")
+
+
+def _from_scales(node: Node, x: Value, axes: list[int], scales: Value) -> list[_Axis]:
+    each = [pick(node.build, scales, 0, place) for place in range(len(axes))]
+    return [
+        _Axis(axis, _scaled_size(node, x.shape[axis], scale), scale)
+        for axis, scale in zip(axes, each, strict=True)
+    ]
+
+
+def _from_sizes(node: Node, x: Value, axes: list[int], sizes: Value) -> list[_Axis]:
+    build, plan = node.build, []
+    for axis, size in zip(axes, node.dims(sizes, "the sizes"), strict=True):
+        ratio = build.div(size_value(build, size, _F32), size_value(build, x.shape[axis], _F32))
+        plan.append(_Axis(axis, size, build.constant(1, _F32) if size == x.shape[axis] else ratio))
+    policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    if policy == "stretch":
+        return plan
+    scales = build.concat([build.reshape(axis.scale, [1]) for axis in plan], 0)
+    scale = build.reduce(scales, "min" if policy == "not_larger" else "max")
+    factor = node.fixed(scale, "the scale that keeps the aspect ratio")
+    old = node.fixed_integers(build.constant([x.shape[axis] for axis in axes]), "the input's size")
+    return [
+        _Axis(axis, int(factor * np.float32(size) + 0.5), scale)
+        for axis, size in zip(axes, old, strict=True)
+    ]
+
+
+def _coordinates(build: IRBuilder, transform: str, axis: _Axis, old_size: Dim) -> Value:
+    """Where each output cell lies in the input."""
+    cells, scale = iota(build, axis.size, _F32), axis.scale
+    old, new = (size_value(build, size, _F32) for size in (old_size, axis.size))
+    several, old_span, new_span = build.gt(new, 1), build.sub(old, 1), build.sub(new, 1)
+    if transform == "asymmetric":
+        return build.div(cells, scale)
+    if transform == "align_corners":
+        return build.select(several, build.div(build.mul(cells, old_span), new_span), 0)
+    if axis.region is not None:
+        start, end = axis.region
+        along_ = build.div(build.mul(build.mul(cells, build.sub(end, start)), old_span), new_span)
+        middle = build.mul(build.mul(build.add(start, end), 0.5), old_span)
+        return build.select(several, build.add(build.mul(start, old_span), along_), middle)
+    centres = build.div(build.add(cells, 0.5), scale)
+    if transform == "tf_half_pixel_for_nn":
+        return centres
+    if transform == "half_pixel_symmetric":
+        shortfall = build.sub(1, build.div(new, build.mul(scale, old)))
+        centres = build.add(build.mul(build.mul(old, 0.5), shortfall), centres)
+    shifted = build.sub(centres, 0.5)
+    return build.select(several, shifted, 0) if transform == "pytorch_half_pixel" else shifted
+
+
+def _sample(node: Node, x: Value, axis: _Axis, coordinates: Value, mode: str) -> Value:
+    build = node.build
+    if mode == "nearest" and node.opset < 11:
+        up, down = (_ROUNDINGS[name](build, coordinates) for name in ("ceil", "floor"))
+        rounded = build.select(build.lt(axis.scale, 1), up, down)
+        return resample.sample_nearest(build, x, axis.number, rounded)
+    if mode == "nearest":
+        rounded = _ROUNDINGS[node.choice("nearest_mode", *_ROUNDINGS)](build, coordinates)
+        return resample.sample_nearest(build, x, axis.number, rounded)
+    filter_ = (
+        resample.cubic(node.number("cubic_coeff_a", -0.75)) if mode == "cubic" else resample.LINEAR
+    )
+    shrink = min(float(node.fixed(axis.scale, "the scale")), 1) if node.flag("antialias") else 1
+    exclude = node.flag("exclude_outside")
+    return resample.sample_filtered(build, x, axis.number, coordinates, filter_, shrink, exclude)
+
+
+def _is_unchanged(axis: _Axis, x: Value) -> bool:
+    if axis.region and [end.const_value for end in axis.region] != [0, 1]:
+        return False
+    return axis.size == x.shape[axis.number] and bool(axis.scale.const_value == 1)
+
+
+def _resize(node: Node, x: Value, plan: list[_Axis], transform: str) -> Value:
+    build, mode = node.build, node.choice("mode", "nearest", "linear", "bilinear", "cubic")
+    resized = {axis.number: axis.size for axis in plan}
+    check_tensor_size(x.dtype, [resized.get(*pair) for pair in enumerate(x.shape)], "the result")
+    y = (
+        x
+        if mode == "nearest" or x.dtype.is_float
+        else build.cast(x, _F32 if x.dtype.bits < 32 else _F64)
+    )
+    outside = None
+    for axis in plan:
+        if _is_unchanged(axis, x):
+            continue
+        coordinates = _coordinates(build, transform, axis, x.shape[axis.number])
+        y = _sample(node, y, axis, coordinates, mode)
+        if axis.region is not None:
+            last = size_value(build, x.shape[axis.number] - 1, _F32)
+            beyond = build.or_(build.lt(coordinates, 0), build.gt(coordinates, last))
+            beyond = along(build, beyond, axis.number, x.rank)
+            outside = build.or_(outside, beyond) if outside else beyond
+    if outside is not None:
+        fill = build.constant(node.number("extrapolation_value", 0.0), _F32)
+        y = build.select(outside, build.cast(fill, y.dtype), y)
+    if y.dtype is not x.dtype and (mode == "cubic" or node.flag("antialias")):
+        y = build.round(y)  # ONNX Runtime rounds these, and truncates plain linear results
+    return build.cast(y, x.dtype)
+
+
+@operator("Upsample", widen=True)
+def upsample(node: Node, x: Value, scales: Value | None = None) -> Value:
+    scales = scales or node.build.constant(node.numbers("scales"), _F32)
+    if scales.shape != (x.rank,):
+        raise ModelError(f"{x.type} needs {x.rank} scales, not {scales.type}")
+    return _resize(node, x, _from_scales(node, x, list(range(x.rank)), scales), "asymmetric")
+
+
+@operator("Resize", widen=True)
+def resize(
+    node: Node,
+    x: Value,
+    region: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+) -> Value:
+    if node.opset < 11:
+        return upsample(node, x, region)
+    build, axes = node.build, node.axes(None, x.rank) or list(range(x.rank))
+    given = [value for value in (scales, sizes) if value and value.size != 0]
+    if len(given) != 1 or given[0].shape != (len(axes),):
+        raise ModelError(f"it needs either {len(axes)} scales or {len(axes)} sizes")
+    plan = (_from_sizes if given[0] is sizes else _from_scales)(node, x, axes, given[0])
+    transform = node.choice("coordinate_transformation_mode", *_TRANSFORMS)
+    if transform == "tf_crop_and_resize":
+        if region is None or region.size == 0:
+            region = build.constant([0] * len(axes) + [1] * len(axes), _F32)
+        corners = build.reshape(build.cast(region, _F32), (2, len(axes)))
+        for place, axis in enumerate(plan):
+            ends = pick(build, corners, 1, place)
+            axis.region = pick(build, ends, 0, 0), pick(build, ends, 0, 1)
+    return _resize(node, x, plan, transform)

@@ -1,0 +1,123 @@
+"""Fourier transforms, as products with a table, and the mel filter bank."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from scratchv.errors import ModelError
+from scratchv.frontends.common.indexing import pad_or_crop
+from scratchv.frontends.common.sizes import (
+    along,
+    iota,
+    move_axis,
+    require_le,
+    size_value,
+    stack,
+)
+from scratchv.frontends.onnx.node import Node, checked_axis
+from scratchv.frontends.onnx.registry import operator
+from scratchv.frontends.onnx.tensors import element_type
+from scratchv.ir.builder import IRBuilder
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.expr import Dim
+from scratchv.ir.limits import check_tensor_size
+from scratchv.ir.types import Value
+
+_F64 = DataType.FLOAT64
+_QUADRATIC = "Takes time quadratic in the transform's length"
+
+
+def _transform(build: IRBuilder, x: Value, length: Dim, outputs: Dim, sign: int) -> Value:
+    """`[..., outputs, 2]` from `[..., inputs, 1 or 2]`, by the `length`-th roots of unity."""
+    *batch, inputs, parts = x.shape
+    if parts not in (1, 2):
+        raise ModelError(f"the last axis must hold 1 or 2 parts of a number, not {parts}")
+    check_tensor_size(x.dtype, (inputs, parts, outputs, 2), "the table of roots")
+    turn = build.div(sign * 2 * math.pi, size_value(build, length, _F64))
+    angles = build.mul(iota(build, length, _F64), turn)
+    cos, sin = (build.cast(wave(angles), x.dtype) for wave in (build.cos, build.sin))
+    powers = build.mul(along(build, iota(build, inputs), 0, 2), iota(build, outputs))
+    powers = build.rem(powers, size_value(build, length))
+    rows = [stack(build, pair, 1) for pair in ([cos, sin], [build.neg(sin), cos])]
+    table = stack(build, [build.gather(row, powers) for row in rows[: 1 if parts == 1 else 2]], 1)
+    flat = build.reshape(x, (*batch, inputs * parts))
+    y = build.matmul(flat, build.reshape(table, (inputs * parts, outputs * 2)))
+    return build.reshape(y, (*batch, outputs, 2))
+
+
+@operator("DFT", widen=True, note=_QUADRATIC)
+def dft(
+    node: Node, x: Value, length: Value | None = None, axis_input: Value | None = None
+) -> Value:
+    build, inverse, onesided = node.build, node.flag("inverse"), node.flag("onesided")
+    default = node.integer("axis", 1) if node.opset < 20 else -2
+    (given,) = [default] if axis_input is None else node.fixed_integers(axis_input, "the axis")
+    axis = checked_axis(given, x.rank)
+    if axis == x.rank - 1 or x.rank < 2:
+        raise ModelError("the last axis holds the parts of a number, and cannot be transformed")
+    x = move_axis(build, x, axis, -2)
+    size, to_real = x.shape[-2], inverse and onesided
+    (count,) = node.dims(length, "the length") if length else [2 * size - 2 if to_real else size]
+    half = count // 2 + 1
+    extra = (half if to_real else count) - size
+    x = pad_or_crop(build, x, [0] * x.rank, [*[0] * (x.rank - 2), extra, 0])
+    if to_real:  # each bin but the first and the middle one stands for its mirror image too
+        alone = build.eq(build.rem(build.mul(iota(build, half), 2), size_value(build, count)), 0)
+        x = build.select(along(build, alone, 0, 2), x, build.add(x, x))
+    lifted = build.reshape(x, (1, *x.shape))
+    y = _transform(
+        build, lifted, count, half if onesided and not inverse else count, 1 if inverse else -1
+    )
+    y = build.reshape(y, y.shape[1:])
+    if inverse:
+        y = build.div(
+            build.narrow(y, -1, 0, 1 if to_real else 2), size_value(build, count, x.dtype)
+        )
+    return move_axis(build, y, -2, axis)
+
+
+@operator("STFT", widen=True, note=_QUADRATIC)
+def stft(
+    node: Node, signal: Value, step: Value, window: Value | None = None, length: Value | None = None
+) -> Value:
+    build = node.build
+    signal = build.reshape(signal, (*signal.shape, 1)) if signal.rank == 2 else signal
+    (_, samples, _), (hop,) = signal.shape, node.fixed_integers(step, "the step")
+    if hop < 1:
+        raise ModelError(f"the step must be positive, not {hop}")
+    (size,) = window.shape if window else node.dims(length, "the length") if length else [samples]
+    if window and length:
+        build.check(
+            build.eq(build.cast(node.scalar(length), DataType.INT64), size_value(build, size)),
+            "the window is not as long as a frame",
+        )
+    require_le(build, size, samples, "the signal is shorter than a frame")
+    starts = build.mul(iota(build, (samples - size) // hop + 1), hop)
+    frames = build.gather(signal, build.add(along(build, starts, 0, 2), iota(build, size)), 1)
+    if window is not None:
+        frames = build.mul(frames, along(build, window, 0, 2))
+    return _transform(
+        build, frames, size, size // 2 + 1 if node.flag("onesided", True) else size, -1
+    )
+
+
+@operator("MelWeightMatrix")
+def mel_weight_matrix(
+    node: Node, bands: Value, length: Value, rate: Value, lowest: Value, highest: Value
+) -> Value:
+    build = node.build
+    given = [build.cast(node.scalar(x), _F64) for x in (bands, length, rate, lowest, highest)]
+    count, size, hertz, low, high = node.fixed(stack(build, given, 0), "every input").tolist()
+    check_tensor_size(_F64, [int(size) // 2 + 1, int(count)], "the result")
+    mels = np.linspace(
+        math.log1p(low / 700), math.log1p(high / 700), int(count) + 2, endpoint=False
+    )
+    edges = (size + 1) * 700 * np.expm1(mels) // hertz
+    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
+    bins = np.arange(int(size) // 2 + 1)[:, None]
+    rising = (bins - left) / np.maximum(centre - left, 1)
+    falling = (right - bins) / np.maximum(right - centre, 1)
+    weights = np.where(bins == centre, 1, np.maximum(np.where(bins < centre, rising, falling), 0))
+    return build.constant(weights, element_type(node.integer("output_datatype", 1), "the result"))
