@@ -1,0 +1,383 @@
+"""Expressions to instructions. One may be wanted as a value, or as a size or an index."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from scratchv.errors import IRError
+from scratchv.frontends.dsl.blocks import too_deep
+from scratchv.frontends.dsl.calls import find_operator, split_arguments
+from scratchv.frontends.dsl.inputs import LARGEST_SIZE
+from scratchv.frontends.dsl.operators import (
+    REDUCTIONS,
+    WHOLE_TENSOR,
+    average,
+    conv_weight_shape,
+)
+from scratchv.frontends.dsl.source import Fault, Position, blame, suggestion
+from scratchv.frontends.dsl.syntax import (
+    Call,
+    Chain,
+    Expression,
+    Items,
+    Lambda,
+    Let,
+    Name,
+    Number,
+    Subscript,
+)
+from scratchv.ir.builder import IRBuilder
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.expr import Dim, Expr, free_symbols, product, proves_within
+from scratchv.ir.limits import MAX_NESTING, check_tensor_size
+from scratchv.ir.opcodes import OpCode
+from scratchv.ir.types import Value
+
+Binding: TypeAlias = "Value | Dim"
+
+_F32 = DataType.FLOAT32
+_SIZE_ARITHMETIC: dict[str, Callable[[Any, Any], Dim]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Builds expressions where `names` are visible."""
+
+    build: IRBuilder
+    names: Mapping[str, Binding]
+    shapeless: set[Value]  # inputs that are scalars only for want of a shape
+    depth: int  # of the regions open around the expression
+    in_lambda: bool = False
+    in_where: bool = False
+    # Symbols for lambda indices, whose range is known, and for numbers that only a run knows.
+    indices: set[str] = field(default_factory=set)
+    unknowns: set[str] = field(default_factory=set)
+
+    def _with(self, names: dict[str, Binding], **changes: Any) -> Scope:
+        outer = cast("MutableMapping[str, Binding]", self.names)
+        return replace(self, names=ChainMap(names, outer), **changes)
+
+    def value(self, node: Expression, dtype: DataType = _F32) -> Value:
+        """A number that is written out takes the type `dtype`."""
+        with blame(node.at):
+            result = self._evaluate(node, dtype)
+            check_tensor_size(result.dtype, result.shape, "the result")
+        if self.in_lambda and result.rank:
+            raise Fault(
+                node.at,
+                f"a lambda works on single elements, but this is {result.type}; "
+                "index it, as in `x[i]`, or work it out on an earlier line",
+            )
+        return result
+
+    def _evaluate(self, node: Expression, dtype: DataType) -> Value:
+        match node:
+            case Number():
+                return self._number(node, dtype)
+            case Name():
+                return self._as_value(self._look_up(node), dtype)
+            case Items():
+                return self.build.constant(_table(node), dtype if dtype.is_float else _F32)
+            case Let():
+                return self._let(node).value(node.body, dtype)
+            case Chain():
+                return self._chain(node, dtype)
+            case Subscript():
+                return self._subscript(node)
+            case Lambda():
+                return self._lambda(node)
+            case Call():
+                return self._call(node)
+
+    def _number(self, node: Number, dtype: DataType) -> Value:
+        if not math.isfinite(node.value):
+            raise Fault(node.at, "this number is too large")
+        result = self.build.constant(node.value, dtype)
+        if not np.isfinite(result.const_value or 0):
+            raise Fault(node.at, f"this number is too large for {dtype}")
+        return result
+
+    def _look_up(self, name: Name) -> Binding:
+        if name.text not in self.names:
+            hint = suggestion(name.text, filter(str.isidentifier, self.names))
+            raise Fault(name.at, f"`{name.text}` has no value here{hint}")
+        return self.names[name.text]
+
+    def _as_value(self, binding: Binding, dtype: DataType) -> Value:
+        if isinstance(binding, Value):
+            return binding
+        return self.build.cast(self.build.index(binding), dtype)
+
+    def _let(self, node: Let) -> Scope:
+        bound: dict[str, Binding] = {}
+        scope = self._with(bound)
+        for name, value in node.bindings:
+            size = scope._dim(value)  # an index stays one, so that its range is still known
+            bound[name.text] = size if isinstance(size, Expr) else scope.value(value)
+        return scope
+
+    def _chain(self, node: Chain, dtype: DataType) -> Value:
+        if not node.links:
+            return self.value(node.first, dtype)
+        left: Expression | Value = node.first
+        for sign, right in node.links:
+            left = self._apply(Call(sign.at, sign.text, [node.first, right]), left)
+        return cast(Value, left)
+
+    def _operands(self, nodes: Sequence[Expression | Value]) -> list[Value]:
+        """Numbers and sizes take the type of the last operand that has one of its own."""
+
+        def adapts(node: Expression | Value) -> bool:
+            bound = self.names.get(node.text) if isinstance(node, Name) else None
+            return isinstance(node, Number) or isinstance(bound, int | Expr)
+
+        typed = [n if isinstance(n, Value) or adapts(n) else self.value(n) for n in nodes]
+        dtypes = [x.dtype for x in typed if isinstance(x, Value) and x.dtype is not DataType.BOOL]
+        dtype = dtypes[-1] if dtypes else _F32
+        return [x if isinstance(x, Value) else self.value(x, dtype) for x in typed]
+
+    def _call(self, call: Call) -> Value:
+        match call:
+            case Call(operator="size"):
+                return self._as_value(self._size_of_tensor(call), _F32)
+            case Call(arguments=[Lambda() as term], keywords=[]) if call.operator in REDUCTIONS:
+                return self._reduce(call, term)
+        return replace(self, in_where=self.in_where or call.operator == "where")._apply(call)
+
+    def _apply(self, call: Call, first: Expression | Value | None = None) -> Value:
+        """`first` stands in for the first operand."""
+        body = find_operator(call)
+        if self.in_lambda and body is WHOLE_TENSOR.get(call.operator):
+            raise Fault(
+                call.at,
+                f"`{call.operator}` takes whole tensors, so it cannot be inside a lambda; "
+                "work it out on an earlier line",
+            )
+        nodes, keywords = split_arguments(call, body, self.size)
+        operands = self._operands(nodes if first is None else [first, *nodes[1:]])
+        with blame(call.at, f"`{call.operator}`"):
+            try:
+                self._give_shapes(call.operator, operands, keywords)
+                return body(self.build, *operands, **keywords)
+            except IRError as error:
+                raise IRError(f"{error}{self._missing_shapes(operands)}") from None
+
+    def _give_shapes(self, name: str, operands: list[Value], keywords: dict[str, Any]) -> None:
+        """Sizes an input at its first read, where that takes more than the call's own text."""
+        if name == "conv" and {"out_channels", "kernel_size"} <= keywords.keys():
+            x, unsized = operands[:2]
+            shape = conv_weight_shape(x, keywords["out_channels"], keywords["kernel_size"])
+        elif name == "reshape" and "shape" in keywords:
+            unsized, shape = operands[0], (product(keywords["shape"]),)
+        else:
+            return
+        fixed = all(isinstance(size, int) and size >= 0 for size in shape)
+        if fixed and unsized in self.shapeless and not unsized.user_count:
+            check_tensor_size(unsized.dtype, shape, "the input")
+            unsized.shape = shape
+            self.shapeless.remove(unsized)
+
+    def _missing_shapes(self, operands: list[Value]) -> str:
+        """Advice for an error that may come from an input whose shape nothing gave."""
+        scalars = [operand for operand in operands if not operand.rank]
+        for scalar in scalars:  # grows: a search back through what each was made from
+            source = scalar.instruction
+            if scalar in self.shapeless:
+                name = scalar.name[1:]
+                return (
+                    f". The input `{name}` is a scalar, since nothing gives its shape: "
+                    f"declare `input {name}: f32[...]`, or pass `--shape` or `shapes=`"
+                )
+            if source is not None and len(scalars) < 100:
+                scalars += [operand for operand in source.operands if not operand.rank]
+        return ""
+
+    def size(self, node: Expression) -> Dim:
+        """An integer that can be in a shape: fixed, or made of the inputs' sizes."""
+        size = self._dim(node)
+        if size is None or not self.unknowns.isdisjoint(free_symbols(size)):
+            if isinstance(node, Name):
+                self._look_up(node)
+            raise Fault(
+                node.at, "expected a size: a whole number, or arithmetic on the inputs' sizes"
+            )
+        return size
+
+    def _dim(self, node: Expression) -> Dim | None:
+        """The expression in exact integers, if that is all it holds."""
+        match node:
+            case Number():
+                return _whole(node.value)
+            case Name():
+                return self._binding_as_dim(self.names.get(node.text))
+            case Call(operator="size"):
+                return self._size_of_tensor(node)
+            case Call(operator="neg", arguments=[operand]):
+                return None if (size := self._dim(operand)) is None else -size
+            case Chain() if all(sign.text in _SIZE_ARITHMETIC for sign, _ in node.links):
+                result = self._dim(node.first)
+                for sign, operand in node.links:
+                    right = self._dim(operand)
+                    if result is None or right is None or (right == 0 and sign.text in ("//", "%")):
+                        return None
+                    result = _SIZE_ARITHMETIC[sign.text](result, right)
+                return _whole(result) if isinstance(result, int) else result
+        return None
+
+    def _binding_as_dim(self, binding: Binding | None) -> Dim | None:
+        if not isinstance(binding, Value):
+            return binding
+        if binding.rank or binding.dtype is DataType.BOOL:
+            return None
+        if binding.const_value is not None:
+            return _whole(binding.const_value.item())
+        converted = binding.produced_by(OpCode.CAST)
+        if converted is None or converted.operands[0].dtype is not DataType.INDEX:
+            return None
+        size = converted.operands[0].produced_by(OpCode.DIM)
+        return size.attrs["values"][0] if size else self._unknown(converted.operands[0])
+
+    def _unknown(self, number: Value) -> Dim:
+        dim = self.build.as_dim(number)
+        self.unknowns.update(free_symbols(dim))
+        return dim
+
+    def _size_of_tensor(self, call: Call) -> Dim:
+        if len(call.arguments) not in (1, 2) or call.keywords:
+            raise Fault(call.at, "write `size(x)` for all the elements, or `size(x, axis)`")
+        tensor = self._tensor(call.arguments[0])
+        if len(call.arguments) == 1:
+            return tensor.size
+        axis = self.size(call.arguments[1])
+        if not (isinstance(axis, int) and -tensor.rank <= axis < tensor.rank):
+            advice = self._missing_shapes([tensor])
+            raise Fault(call.arguments[1].at, f"{tensor.type} has no axis {axis}{advice}")
+        return tensor.shape[axis]
+
+    def _tensor(self, node: Expression) -> Value:
+        """As `value`, but a lambda may name a tensor here."""
+        return self._evaluate(node, _F32) if isinstance(node, Name) else self.value(node)
+
+    def whole_number(self, node: Expression, role: str) -> Dim:
+        """A loop's bound or an index, which may depend on data."""
+        if (exact := self._dim(node)) is not None:
+            return exact
+        number = self.value(node)
+        if number.size != 1 or number.dtype is DataType.BOOL:
+            raise Fault(node.at, f"{role} must be one number, not {number.type}")
+        number = self.build.reshape(number, ())
+        message = f"{role} must be a whole number, of at most {LARGEST_SIZE:,}"
+        if number.const_value is not None and _whole(number.const_value.item()) is None:
+            raise Fault(node.at, message)
+        if not number.dtype.is_float:
+            return self._unknown(number)
+        wide = self.build.cast(number, DataType.FLOAT64 if number.dtype.bits > 32 else _F32)
+        small = self.build.lt(self.build.abs(wide), LARGEST_SIZE + 1)
+        valid = self.build.and_(small, self.build.eq(self.build.floor(wide), wide))
+        if self.in_lambda:  # nothing can fail there, so a bad index becomes one out of range
+            return self._unknown(self.build.select(valid, number, -1))
+        self.build.check(valid, message)
+        return self._unknown(number)
+
+    def _subscript(self, node: Subscript) -> Value:
+        tensor, count = self._tensor(node.tensor), len(node.indices)
+        if count > tensor.rank or (self.in_lambda and count < tensor.rank):
+            advice = self._missing_shapes([tensor])
+            raise Fault(node.at, f"{tensor.type} takes {tensor.rank} indices, not {count}{advice}")
+        index = [self.whole_number(position, "an index") for position in node.indices]
+        axes = zip(node.indices, index, tensor.shape, strict=False)
+        doubtful = [self._may_stray(place.at, position, size) for place, position, size in axes]
+        if self.in_lambda:
+            outside = math.nan if tensor.dtype.is_float else 0
+            return self.build.element(tensor, index, outside if any(doubtful) else None)
+        for position, doubt in zip(map(self.build.index, index), doubtful, strict=True):
+            if doubt:
+                below = self.build.lt(position, tensor.shape[0])
+                inside = self.build.and_(self.build.ge(position, 0), below)
+                self.build.check(inside, f"an index is outside an axis of size {tensor.shape[0]}")
+            tensor = self.build.gather(tensor, self.build.cast(position, DataType.INT64))
+        return tensor
+
+    def _may_stray(self, at: Position, position: Dim, size: Dim) -> bool:
+        """Refuses an index that the text alone shows to be unsafe."""
+        if proves_within(position, size):
+            return False
+        symbols = free_symbols(position)
+        if isinstance(position, int) and isinstance(size, int):
+            raise Fault(at, f"the index {position} is outside an axis of size {size}")
+        if not (self.in_where or self.indices.isdisjoint(symbols) or self.unknowns & {*symbols}):
+            raise Fault(
+                at,
+                f"this index may fall outside an axis of size {size}; "
+                "shorten the lambda's range, or guard the read with `where`",
+            )
+        return True
+
+    def _extents(self, node: Lambda, regions: int) -> list[Dim]:
+        if self.depth + regions > MAX_NESTING:
+            raise too_deep(node.at)
+        extents = []
+        for position, (name, extent) in enumerate(node.indices):
+            if any(name.text == earlier.text for earlier, _ in node.indices[:position]):
+                raise Fault(name.at, f"the index `{name.text}` appears twice")
+            extents.append(size := self.size(extent))
+            if isinstance(size, int) and size < 0:
+                raise Fault(extent.at, "an index's extent cannot be negative")
+        return extents
+
+    def _body(self, node: Lambda, regions: int) -> Callable[..., Value]:
+        def element(*index: Dim) -> Value:
+            self.indices.update(free_symbols(*index))
+            names = {name.text: at for (name, _), at in zip(node.indices, index, strict=True)}
+            scope = self._with({**names}, in_lambda=True, depth=self.depth + regions)
+            return scope.value(node.body)
+
+        return element
+
+    def _lambda(self, node: Lambda) -> Value:
+        if self.in_lambda:
+            raise Fault(
+                node.at, "a lambda inside another must be reduced, as in `sum([k: n] => ...)`"
+            )
+        return self.build.compute(self._extents(node, 1), self._body(node, 1))
+
+    def _reduce(self, call: Call, term: Lambda) -> Value:
+        if not self.in_lambda:
+            inner = replace(self, in_lambda=True, depth=self.depth + 1)
+            return self.build.compute((), lambda: inner._reduce(call, term))
+        regions = len(term.indices)
+        extents = self._extents(term, regions)
+        total = self.build.reduce_over(
+            REDUCTIONS[call.operator], extents, self._body(term, regions)
+        )
+        return average(self.build, total, product(extents)) if call.operator == "mean" else total
+
+
+def _whole(number: float) -> int | None:
+    return int(number) if abs(number) <= LARGEST_SIZE and number == int(number) else None
+
+
+def _table(node: Expression) -> Any:
+    """A constant tensor, written as nested lists of numbers."""
+    if isinstance(node, Number):
+        return np.array(node.value)
+    if not isinstance(node, Items):
+        raise Fault(node.at, "a list can hold only numbers, or lists of them")
+    rows = [_table(item) for item in node.items]
+    if any(row.shape != rows[0].shape for row in rows):
+        raise Fault(node.at, "the rows of this list differ in length")
+    check_tensor_size(_F32, (len(rows), *(rows[0].shape if rows else ())), "the list")
+    return np.array(rows, np.float64)
