@@ -6,6 +6,7 @@ import multiprocessing
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -101,12 +102,14 @@ def _tflite_layers(path: Path, read: Callable[[int], Array]) -> list[Layer]:
     from scratchv.frontends.tflite.reader import read_model
 
     graph = read_model(path).subgraphs[0]
-    return [
-        Layer(graph.tensors[index].name, operator.kind, np.array(read(index)))
-        for operator in graph.operators
-        for index in operator.outputs
-        if graph.tensors[index].type_name != "RESOURCE"
-    ]
+    layers = []
+    for operator in graph.operators:
+        for index in operator.outputs:
+            tensor = graph.tensors[index]
+            with suppress(ValueError):  # the runtime keeps no data for a result that nothing reads
+                if tensor.type_name != "RESOURCE":
+                    layers.append(Layer(tensor.name, operator.kind, np.array(read(index))))
+    return layers
 
 
 def _is_integer_model(path: Path) -> bool:

@@ -77,8 +77,9 @@ def test_the_shared_bad_files(cli, shared):
     for name, words in json.loads((shared / "bad/expect.json").read_text()).items():
         status, _, err = cli("run", shared / "bad" / name)
         assert status == 1
-        assert err.count(name + ":") == 1
-        assert all(word in err.replace(f"{name}:", "").lower() for word in words), err
+        path, message = str(shared / "bad" / name), err.removeprefix("error: ")
+        assert message.startswith(path)
+        assert all(word in message.removeprefix(path).lower() for word in words), err
 
 
 @pytest.mark.parametrize(

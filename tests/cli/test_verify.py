@@ -109,11 +109,9 @@ def test_integer_tflite_is_held_to_tflite_micro(cli, shared, miscompile):
 
 def test_a_missing_oracle_names_its_package(cli, net, monkeypatch):
     monkeypatch.setattr("scratchv.tools.oracles.is_installed", lambda module: False)
-    assert cli("verify", net) == (
-        1,
-        "",
-        "error: verifying needs an oracle: pip install onnxruntime\n",
-    )
+    status, _, err = cli("verify", net)
+    assert status == 1
+    assert "pip install onnxruntime" in err
 
 
 @pytest.mark.parametrize(

@@ -220,7 +220,7 @@ def test_a_size_that_depends_on_data():
 def test_inputs_that_need_too_much_memory_are_refused():
     graph = "g (float[n,1] a, float[1,m] b) => (float[n,m] y) { y = Add(a, b) }"
     model = scratchv.compile(models.onnx_model(graph))
-    with pytest.raises(ScratchVError, match='output "y".*GiB'):
+    with pytest.raises(ScratchVError, match=r'output "y".*GiB'):
         model(np.zeros((10**6, 1), np.float32), np.zeros((1, 10**6), np.float32))
     assert model([[1.0]], [[2.0]]).tolist() == [[3]]
 

@@ -163,11 +163,11 @@ def test_the_compilers_digest_follows_its_source(tmp_path, monkeypatch):
     assert digests[0] == digests[2] != digests[1]
 
 
-def test_a_hit_imports_neither_onnx_nor_the_compiler(folder, tmp_path):
+def test_a_hit_imports_neither_protobuf_nor_the_compiler(folder, tmp_path):
     path = models.saved(models.dense()[0], tmp_path)
     code = f"""if True:
         import sys, scratchv, scratchv.driver
         scratchv.driver.compiler_digest = lambda: b"this compiler"
         scratchv.compile({str(path)!r})([[0.0] * 8])
-        print("onnx" in sys.modules, "scratchv.pipeline" in sys.modules)"""
+        print("google.protobuf" in sys.modules, "scratchv.pipeline" in sys.modules)"""
     assert [python("-c", code).strip() for _ in range(2)] == ["True True", "False False"]

@@ -36,7 +36,7 @@ def test_constants_of_any_layout_are_packed_in_row_order():
 
 def test_an_arena_beyond_the_machines_memory_is_refused():
     executable = NativeExecutable(artifact("", arena_bytes=symbol("n") * (1 << 50)))
-    with pytest.raises(InputError, match="intermediate results.*GiB"):
+    with pytest.raises(InputError, match=r"intermediate results.*GiB"):
         executable.run(steps(1))
     assert executable.run(steps(0))["y"].shape == (0,)
 
