@@ -4,25 +4,114 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeAlias
+from itertools import count
+from typing import Any, Self, TypeAlias
 
 from scratchv.errors import IRError
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.emitter import Operand
+from scratchv.ir.emitter import Operand, _Scope
 from scratchv.ir.expr import Dim, Expr, symbol
 from scratchv.ir.op_methods import OpMethods, _dims
 from scratchv.ir.opcodes import OpCode
+from scratchv.ir.ops import OPS
 from scratchv.ir.ops.reduction import COMBINERS
 from scratchv.ir.types import BasicBlock, Function, Instruction, Type, Value
 
 Body: TypeAlias = Callable[..., Sequence[Value]]
 
 
+class _Placeholder(Value):
+    """A value from `new_value`. Those that become inputs keep the order they were made in."""
+
+    __slots__ = ("serial",)
+    serial: int
+
+
+_serials = count()
+
+
+class Chain:
+    """A value that passes itself as the first argument of the builder's methods."""
+
+    def __init__(self, builder: IRBuilder, value: Value) -> None:
+        self._builder = builder
+        self.value = value
+
+    def __getattr__(self, name: str) -> Callable[..., Chain]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        method = getattr(self._builder, name)
+
+        def step(*arguments: Any, **attrs: Any) -> Chain:
+            others = (each.value if isinstance(each, Chain) else each for each in arguments)
+            result = method(self.value, *others, **attrs)
+            return Chain(self._builder, result) if isinstance(result, Value) else self
+
+        return step
+
+
 class IRBuilder(OpMethods):
     """Builds a program. Methods return values, so calls nest: `b.relu(b.add(x, 1))`."""
 
-    def ret(self, *values: Value) -> Instruction:
-        return self.emit(OpCode.RETURN, values)
+    _early_names = 0  # those handed out before there was a function to number them
+
+    def chain(self, value: Value) -> Chain:
+        """For writing ops from left to right: `b.chain(x).add(1).relu().value`."""
+        return Chain(self, value)
+
+    def create_function(self, name: str = "main") -> Function:
+        """Adds a function to the program. Building continues in its first block."""
+        function = super().create_function(name)
+        function._counter, self._early_names = self._early_names, 0
+        return function
+
+    def _scope(self) -> _Scope:
+        if not self._scopes:
+            blocks = self.function.basic_blocks if self.function else ()
+            self.at_end(blocks[-1] if blocks else self.new_block())
+        return self._scopes[-1]
+
+    def new_value(
+        self,
+        name: str | None = None,
+        dtype: DataType = DataType.FLOAT32,
+        shape: Sequence[Dim | str] = (),
+    ) -> Value:
+        """A value to be some instruction's result. If it is read first, it becomes an input."""
+        if not isinstance(dtype, DataType) or not isinstance(name, str | None):
+            raise IRError(f"a value takes a name and a DataType, not {name!r} and {dtype!r}")
+        if not name and self.function is None:
+            self._early_names += 1
+        name = name or (self.function.fresh_name() if self.function else f"%{self._early_names}")
+        sizes = _dims([symbol(dim) if isinstance(dim, str) else dim for dim in shape])
+        value = _Placeholder(name, dtype, sizes)
+        value.serial = next(_serials)
+        return value
+
+    def _adopt(self, value: Value) -> Value:
+        super()._adopt(value)
+        if isinstance(value, _Placeholder) and (label := value.instruction):
+            others = label.results[:-1]
+            later = (isinstance(v, _Placeholder) and v.serial > value.serial for v in others)
+            place = [*later, True].index(True)
+            label.results = (*others[:place], value, *others[place:])
+        return value
+
+    def add_instruction(self, instruction: Instruction) -> Self:
+        """Inserts an instruction made by hand, adding default attributes and missing results."""
+        if not isinstance(instruction, Instruction) or instruction.opcode not in OPS:
+            raise IRError(f"expected an Instruction with an OpCode, not {instruction!r}")
+        super().add_instruction(instruction)
+        definition = OPS[instruction.opcode]
+        if not instruction.results and definition.infer and definition.pure:
+            types = definition.result_types(instruction.operands, instruction.attrs)
+            instruction.results = tuple(map(self._value, types))
+            for result in instruction.results:
+                result.instruction = instruction
+        return self
+
+    def ret(self, *values: Operand) -> Instruction:
+        return self.emit(OpCode.RETURN, [self._coerce(value)[0] for value in values])
 
     def br(self, target: BasicBlock, *arguments: Value) -> Instruction:
         return self.emit(OpCode.BR, arguments, targets=[target])
@@ -41,6 +130,8 @@ class IRBuilder(OpMethods):
     def bind(self, size: Value, bound: Dim, name: str = "n") -> Expr:
         """A new symbol, for use in shapes, that holds a size found at run time: 0 to `bound`."""
         self._scope()
+        if self.function in self.program.functions[1:]:  # a callee shares its caller's symbols
+            name += f"_{self.program.functions.index(self.function)}"
         name = f"{name}__{self.function.fresh_name()[1:] if self.function else next(self._numbers)}"
         self.emit(OpCode.BIND, [size], symbol=name, bound=_dims([bound])[0])
         return symbol(name, 0, bound)
@@ -158,6 +249,8 @@ class IRBuilder(OpMethods):
 
     def reduce_over(self, kind: str, extents: Sequence[Dim], term: Callable[..., Value]) -> Value:
         """The `sum`, `product`, `max` or `min` of `term(*index)` over a box of indices."""
+        if kind not in COMBINERS:
+            raise IRError(f"there is no reduction `{kind}` (there are: {', '.join(COMBINERS)})")
         combiner = COMBINERS[kind]
         # The term's type is known only once it is built, so the sums take theirs afterwards.
         limits = [(self.index(0), self.index(extent)) for extent in extents]

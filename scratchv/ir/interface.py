@@ -59,6 +59,8 @@ class Interface:
 
     @staticmethod
     def of(program: Program) -> Interface:
+        if not program.functions:
+            return Interface((), ())
         attrs, entry = program.attrs, program.entry
         try:
             state = tuple(attrs.get("state", ()))

@@ -48,6 +48,8 @@ class Interpreter:
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         arrays, self._sizes = self.interface.accept(inputs)
         self._call_depth, self._in_compute = 0, False
+        if not self.program.functions:
+            return {}
         if self.interface.arena_bytes is None:
             results = self._call(self.program.entry, [*arrays, *self.state])
         else:
@@ -90,8 +92,8 @@ class Interpreter:
         if not function.basic_blocks:
             return []
         self._call_depth += 1
-        if self._call_depth > MAX_NESTING:
-            raise IRError(f"calls nest more than {MAX_NESTING} deep at @{function.name}")
+        if self._call_depth > 2 * MAX_NESTING + 1:
+            raise IRError(f"calls nest more than {2 * MAX_NESTING} deep at @{function.name}")
         frame: Frame = {}
         block = function.body
         values = self._block(block, arguments, frame)

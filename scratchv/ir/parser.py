@@ -212,7 +212,8 @@ class _FunctionParser:
             line.fail(f"{spelling} is already defined; each value is assigned once", position)
         self._in_scope[spelling] = None
         value = self._values.get(spelling)
-        if value is not None and self._awaited.pop(value, None):
+        if value is not None and value in self._awaited:
+            del self._awaited[value]
             value.dtype, value.shape, value.is_buffer = type_
         else:
             value = self._values[spelling] = Value(f"%{_plain(line, spelling)}", *type_)
@@ -264,8 +265,10 @@ class _FunctionParser:
         if opcode is OpCode.BIND:
             line.symbols.bind(attrs["symbol"], attrs["bound"])
         regions = self._regions(line, opcode, operands, attrs) if definition.regions else ()
-        if types is None:
-            types = self._infer(line, start, definition, operands, attrs, regions) if names else ()
+        if types is None and not names and (regions or not definition.pure):
+            types = ()
+        elif types is None:
+            types = self._infer(line, start, definition, operands, attrs, regions)
         if len(types) != len(names):
             line.fail(f"this gives {len(types)} results, but names {len(names)}", start)
         results = [

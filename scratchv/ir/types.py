@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from scratchv.errors import IRError
 from scratchv.ir.dtypes import Array, DataType
@@ -12,7 +12,16 @@ from scratchv.ir.expr import Dim, product
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.shapes import Shape, format_shape
 
+if TYPE_CHECKING:
+    from scratchv.ir.builder import IRBuilder
+
 _LOAD_CONST = OpCode.LOAD_CONST
+
+
+def _builder() -> IRBuilder:
+    from scratchv.ir.builder import IRBuilder  # it imports this module
+
+    return IRBuilder()
 
 
 class Level(Enum):
@@ -104,8 +113,10 @@ class Value:
         return source if source is not None and source.opcode is opcode else None
 
     def replace_uses(self, replacement: Value) -> None:
+        """Leaves the replacement's own instruction alone, so a value can be wrapped in an op."""
         for user in self.users:
-            user.set_operands([replacement if old is self else old for old in user.operands])
+            if user is not replacement.instruction:
+                user.set_operands([replacement if old is self else old for old in user.operands])
 
 
 class Instruction:
@@ -144,10 +155,16 @@ class Instruction:
         self.block: BasicBlock | None = None
         self.previous: Instruction | None = None
         self.next: Instruction | None = None
-        for operand in self.operands:
-            operand._users[self] = None
-        for result in self.results:
-            result.instruction = self
+        try:
+            for operand in self.operands:
+                operand._users[self] = None
+            for result in self.results:
+                result.instruction = self
+        except AttributeError:
+            raise IRError(
+                f"the operands and results of {opcode} must be Values; "
+                "the builder's `constant` makes one from a number"
+            ) from None
         for region in self.regions:
             region.parent = self
 
@@ -221,6 +238,8 @@ class Instruction:
 
     def replace_with(self, *values: Value) -> None:
         """Redirects each result's users to the matching value, then erases the instruction."""
+        if len(values) != len(self.results):
+            raise IRError(f"`{self}` has {len(self.results)} results, not {len(values)}")
         for result, value in zip(self.results, values, strict=True):
             result.replace_uses(value)
         self.erase()
@@ -275,6 +294,8 @@ class BasicBlock:
         """Puts the instruction at the end, or before another, moving it if it has a place."""
         if before is self.label:
             raise IRError("nothing can come before a block's label")
+        if before is not None and (before.block is not self or before is instruction):
+            raise IRError(f"cannot insert before `{before}`: it is not another in this block")
         if instruction.block is not None:
             instruction.detach()
         previous = self.last if before is None else before.previous
@@ -285,6 +306,11 @@ class BasicBlock:
             self.last = instruction
         else:
             before.previous = instruction
+
+    def add_instruction(self, instruction: Instruction) -> BasicBlock:
+        """As the builder's, at the end of this block. Calls chain."""
+        _builder().at_end(self).add_instruction(instruction)
+        return self
 
     def walk(self) -> Iterator[Instruction]:
         """Every instruction in order, each before the contents of its regions."""
@@ -315,8 +341,14 @@ class Function:
         self.basic_blocks.append(block)
         return block
 
+    def new_block(self, name: str = "", parameters: Iterable[Value] = ()) -> BasicBlock:
+        label = name or (f"L{len(self.basic_blocks)}" if self.basic_blocks else "entry")
+        return self.add_block(BasicBlock(label, parameters))
+
     @property
     def body(self) -> BasicBlock:
+        if not self.basic_blocks:
+            raise IRError(f"@{self.name} has no blocks")
         return self.basic_blocks[0]
 
     @property
@@ -347,6 +379,17 @@ class Program:
         self.functions: list[Function] = []
         self.attrs: dict[str, Any] = {} if attrs is None else attrs
         self._by_name: dict[str, Function] = {}
+
+    def __str__(self) -> str:
+        from scratchv.ir.printer import IRPrinter  # it imports this module
+
+        return IRPrinter().format(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For `multiprocessing` and `copy.deepcopy`, which would otherwise recurse along links."""
+        from scratchv.ir.serializer import IRSerializer  # it imports this module
+
+        return IRSerializer().from_bytes, (IRSerializer().to_bytes(self),)
 
     def add_function(self, function: Function) -> Function:
         if function.name in self._by_name:

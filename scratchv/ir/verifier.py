@@ -196,7 +196,7 @@ class _FunctionVerifier:
         if instruction.regions:
             self._regions(instruction, place, sound)
         if sound and instruction.attrs:
-            self._require_symbols(instruction, _symbols_in(instruction.attrs.values()))
+            self._dims_in_attrs(instruction)
         if sound and (rule := _RULES.get(instruction.opcode)):
             rule(self, instruction, place)
         self._define(instruction)
@@ -299,6 +299,14 @@ class _FunctionVerifier:
             else:
                 self._summary.needs[name] = None
 
+    def _dims_in_attrs(self, instruction: Instruction) -> None:
+        for name, attr in instruction.attrs.items():
+            for item in attr if type(attr) is tuple else (attr,):
+                if type(item) is Expr:
+                    self._require_symbols(instruction, free_symbols(item))
+                elif type(item) is int and not -(1 << 63) <= item < 1 << 63:
+                    self._fault(instruction, f"a number in `{name}` does not fit 64 bits")
+
     def _scalar_code(self, instruction: Instruction, definition: OpDefinition) -> None:
         if not (definition.elementwise or instruction.opcode in _IN_COMPUTE):
             self._fault(instruction, f"{instruction.opcode} cannot stand inside `compute`")
@@ -370,6 +378,7 @@ class _FunctionVerifier:
         for target in instruction.targets:
             if target is self._function.body:
                 self._fault(instruction, "nothing can branch to the function's entry block")
+                continue
             wanted = [value.type for value in target.parameters]
             self._expect(instruction, f"%{target.name} is given", arguments, wanted)
 
@@ -381,7 +390,9 @@ class _FunctionVerifier:
         given = [value.type for value in instruction.operands]
         if instruction.opcode is OpCode.LAUNCH:
             given = [INDEX, *given]
-        self._expect(instruction, f"@{name} takes", callee.parameters, given)
+        if (taken := [value.type for value in callee.parameters]) != given:
+            message = f"@{name} takes {format_types(taken)}, but is given {format_types(given)}"
+            self._fault(instruction, message)
         returned = [value.type for value in callee.returned]
         self._expect(instruction, "the results are", instruction.results, returned)
         if callee is self._program.functions[0] or callee not in self._callees:
@@ -416,8 +427,3 @@ _RULES = {
 def _fits_registers(type_: Type) -> bool:
     lanes = type_.shape[0] if type_.shape else 1
     return len(type_.shape) <= 1 and isinstance(lanes, int) and 1 <= lanes <= MAX_LANES
-
-
-def _symbols_in(attrs: Iterable[Any]) -> list[str]:
-    items = (item for value in attrs for item in (value if type(value) is tuple else (value,)))
-    return free_symbols(*(item for item in items if isinstance(item, Expr)))
