@@ -17,6 +17,7 @@ from scratchv.ir.types import Type, Value
 
 # Folding may produce this many elements, or a few times as many as it reads.
 _FREE_ELEMENTS = 1 << 20
+_MOST_GROWTH = 1 << 26  # past this a result is no larger than an operand, so doubling stops
 _MOST_DIMS = 64
 
 
@@ -55,7 +56,8 @@ def fold(
     size = int(np.prod(shape, dtype=object))
     if any(array.dtype == object for array in arrays):
         return _fold_dims(definition, arrays, attrs, result.dtype) if size <= _MOST_DIMS else None
-    if size > max(_FREE_ELEMENTS, 4 * sum(map(_stored_elements, arrays))):
+    read = list(map(_stored_elements, arrays))
+    if size > max(_FREE_ELEMENTS, min(4 * sum(read), _MOST_GROWTH), *read):
         return None
     return evaluate(definition, arrays, attrs, result.dtype)
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from scratchv.ir import Instruction, OpCode
 from scratchv.ir.expr import Dim, product
+from scratchv.ir.ops.contraction import is_narrow
 from scratchv.ir.shapes import static_shape
+from scratchv.targets import DotProduct, Target
 
 SERIAL = frozenset({OpCode.SCATTER, OpCode.CUMULATE, OpCode.ARGSORT})
 POOLS = frozenset({OpCode.MAXPOOL, OpCode.SUMPOOL})
@@ -20,6 +22,20 @@ def is_anchor(op: Instruction) -> bool:
 
 def is_depthwise(op: Instruction) -> bool:
     return op.opcode is OpCode.CONV and op.attrs["groups"] > 1 and op.operands[1].shape[1] == 1
+
+
+def dot_product_for(op: Instruction, target: Target) -> DotProduct | None:
+    """The instruction for an integer contraction, once its activations have that one's type."""
+    x, weight = op.operands
+    for dot in target.dot_products if is_narrow(x.dtype) and is_narrow(weight.dtype) else ():
+        fits = x.dtype.bits == 8 or x.dtype is dot.activation
+        if (
+            fits
+            and dot.weight.lowest <= weight.dtype.lowest
+            and weight.dtype.highest <= dot.weight.highest
+        ):
+            return dot
+    return None
 
 
 def row_shape(op: Instruction) -> tuple[Dim, ...] | None:

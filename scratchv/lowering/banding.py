@@ -11,7 +11,7 @@ from scratchv.ir.ops import OPS
 from scratchv.ir.ops.window import Window
 from scratchv.ir.shapes import static_shape
 from scratchv.lowering.anchors import POOLS, is_anchor, row_shape
-from scratchv.lowering.schedules import winograd
+from scratchv.lowering.schedules import winograd_plan
 from scratchv.options import Options
 from scratchv.passes.registry import register_pass
 
@@ -93,12 +93,7 @@ class _Chains:
             ]
             plain = all(OPS[o.opcode].elementwise or o.opcode is OpCode.LOAD_CONST for o in others)
             return op if plain and call.result.shape == op.result.shape else None
-        target = self.options.target
-        faster = (
-            self.options.winograd
-            and winograd.applies(op, target)
-            and winograd.best_plan(op, target)
-        )
+        faster = winograd_plan.plan(op, self.options)
         return None if faster or not proves_le(_NARROWEST_BAND, op.result.shape[2]) else op
 
     def convolutions(self, first: Instruction) -> list[Instruction]:

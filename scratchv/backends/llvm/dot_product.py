@@ -2,22 +2,81 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from scratchv.backends.llvm.writer import Operand, Writer
 from scratchv.ir import DataType, Instruction
 
+_PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+
+
+def _vpdpbusd(out: Writer, sums: Operand, a: Operand, b: Operand) -> Operand:
+    return out.call(f"llvm.x86.avx512.vpdpbusd.{32 * sums.lanes}", sums, sums, a, b)
+
+
+def _vpmaddwd(out: Writer, sums: Operand, a: Operand, b: Operand) -> Operand:
+    if out.target.dot and out.target.dot.name == "vpdpbusd":  # VNNI has it with the addition
+        return out.call(f"llvm.x86.avx512.vpdpwssd.{32 * sums.lanes}", sums, sums, a, b)
+    return out.binary("add", sums, out.call(f"llvm.x86.{_PMADDWD[sums.lanes]}", sums, a, b))
+
+
+def _sdot(out: Writer, sums: Operand, a: Operand, b: Operand) -> Operand:
+    return out.call("llvm.aarch64.neon.sdot.v4i32.v16i8", sums, sums, a, b)
+
+
+def _smlad(out: Writer, sums: Operand, a: Operand, b: Operand) -> Operand:
+    """`sxtb16` widens a word's even bytes, and after a rotation its odd ones."""
+    words = [out.convert("bitcast", x, "i32", 0) for x in (a, b)]
+    rotated = [out.intrinsic("fshr", word, word, out.filled(word, 8)) for word in words]
+    for pair in (words, rotated):
+        halves = [out.call("llvm.arm.sxtb16", word, word) for word in pair]
+        sums = out.call("llvm.arm.smlad", sums, *halves, sums)
+    return sums
+
+
+def _widening_multiply_add(out: Writer, sums: Operand, a: Operand, b: Operand) -> Operand:
+    """As pairs of 16 bits, where the upper halves add nothing because `b`'s are cleared."""
+    b = out.binary("and", b, out.filled(b, 0xFFFF))
+    pairs = [out.convert("bitcast", x, "i16", 2 * sums.lanes) for x in (a, b)]
+    return _vpmaddwd(out, sums, *pairs)
+
+
+_INSTRUCTIONS: dict[str, Callable[[Writer, Operand, Operand, Operand], Operand]] = {
+    "vpdpbusd": _vpdpbusd,
+    "vpmaddwd": _vpmaddwd,
+    "sdot": _sdot,
+    "smlad": _smlad,
+}
+
 
 def dot_add(out: Writer, op: Instruction, sums: Operand, a: Operand, b: Operand) -> Operand:
-    lanes = max(sums.lanes, 1)
+    lanes, target = max(sums.lanes, 1), out.target
     group = max(b.lanes, 1) // lanes
-    a = out.shuffle(a, None, list(range(group)) * lanes)
-    b = out.shuffle(b, None, list(range(group * lanes)))
-    wide = [_widen(out, x, value.dtype) for x, value in zip((a, b), op.operands[1:], strict=True)]
-    products = out.binary("mul", *wide)
+    types = [operand.dtype for operand in op.operands[1:]]
+    widths = [n for n in _PMADDWD if 4 * n <= target.vector_bytes] or [0]
+    for dot in target.dot_products:
+        if [dot.group, dot.activation, dot.weight] == [group, *types] and sums.lanes in widths:
+            if a.lanes != b.lanes:  # one group is one 32-bit word, which broadcasts as it loads
+                words = out.splat(out.convert("bitcast", a, "i32", 0), lanes)
+                a = out.convert("bitcast", words, b.element, b.lanes)
+            return _INSTRUCTIONS[dot.name](out, sums, a, b)
+    if (
+        group == 1
+        and target.family == "x86_64"
+        and sums.lanes in widths
+        and DataType.UINT16 not in types
+    ):
+        return _widening_multiply_add(
+            out, sums, _widen(out, out.splat(a, lanes), types[0]), _widen(out, b, types[1])
+        )
+    every = list(range(group * lanes))
+    a = out.shuffle(a, None, [lane % max(a.lanes, 1) for lane in every])
+    products = out.binary("mul", *map(_widen, [out] * 2, (a, out.shuffle(b, None, every)), types))
     for member in range(group):
-        part = out.shuffle(products, None, list(range(member, group * lanes, group)))
-        if not sums.lanes:
-            part = out.let("i32", 0, f"extractelement {part}, i32 0")
-        sums = out.binary("add", sums, part)
+        part = out.shuffle(products, None, every[member::group])
+        sums = out.binary(
+            "add", sums, part if sums.lanes else out.let("i32", 0, f"extractelement {part}, i32 0")
+        )
     return sums
 
 

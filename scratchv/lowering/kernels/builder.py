@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from scratchv.ir import BasicBlock, DataType, IRBuilder, OpCode, Program, Value
-from scratchv.ir.expr import Atom, Dim, free_symbols, proves_le, symbol
+from scratchv.ir.expr import (
+    Atom,
+    Dim,
+    as_atom,
+    clamp,
+    free_symbols,
+    from_terms,
+    proves_le,
+    symbol,
+    terms_of,
+)
 from scratchv.ir.folding import evaluate
 from scratchv.ir.ops import OPS
 from scratchv.ir.ops.reduction import COMBINERS
 from scratchv.ir.shapes import Index, Shape, static_shape
+from scratchv.targets import Target
 
 UNROLLED_TERMS = 4
 
@@ -22,8 +33,12 @@ UNROLLED_TERMS = 4
 class KernelBuilder(IRBuilder):
     """Hoists and shares as it builds, and lets an index expression differ from lane to lane."""
 
-    def __init__(self, program: Program, model_symbol: Callable[[str], Value]) -> None:
+    def __init__(
+        self, program: Program, target: Target, model_symbol: Callable[[str], Value]
+    ) -> None:
         super().__init__(program, hoist=True)
+        self._target = target
+        self._unsigned = DataType.UINT32 if target.pointer_bits == 32 else DataType.UINT64
         self._model_symbol = model_symbol
         self._lanes: dict[str, int] = {}
         self._varying: set[str] = set()
@@ -59,9 +74,9 @@ class KernelBuilder(IRBuilder):
     def varies(self, dim: Dim) -> bool:
         return not isinstance(dim, int) and not self._varying.isdisjoint(free_symbols(dim))
 
-    def lane_numbers(self, lanes: int) -> Value:
+    def lane_numbers(self, lanes: int, dtype: DataType = DataType.INDEX) -> Value:
         return self.remember(
-            ("lanes", lanes), lambda: self.constant(np.arange(lanes), DataType.INDEX)
+            ("lanes", lanes, dtype), lambda: self.constant(np.arange(lanes), dtype)
         )
 
     def _atom(self, atom: Atom) -> Value:
@@ -82,11 +97,59 @@ class KernelBuilder(IRBuilder):
         """The tests, of those that bounds cannot settle, that `index` lies in `shape`."""
         tests = []
         for position, size in zip(index, shape, strict=True):
-            if not proves_le(0, position):
+            margins = [m for m in (position, size - 1 - position) if not proves_le(0, m)]
+            if self.varies(position):
+                tests += map(self._lanes_not_negative, margins)
+            elif len(margins) == 2:  # as unsigned, a negative position is too large
+                sides = (self.cast(self.index(side), self._unsigned) for side in (position, size))
+                tests.append(self.lt(*sides))
+            elif margins == [position]:
                 tests.append(self.ge(self.index(position), 0))
-            if not proves_le(position, size - 1):
+            elif margins:
                 tests.append(self.lt(self.index(position), self.index(size)))
         return tests
+
+    def _lanes_not_negative(self, dim: Dim) -> Value:
+        """Without dividing vectors, and where it can be, as a bound on the lane's number."""
+        moving = from_terms(
+            {m: f for m, f in terms_of(dim).items() if self.varies(from_terms({m: 1}))}
+        )
+        rest = dim - moving
+        for sign in (1, -1):
+            atom = as_atom(sign * moving)
+            if atom and atom.kind == "//" and isinstance(by := atom.arguments[1], int):
+                return self._lanes_not_negative(
+                    sign * atom.arguments[0] + rest * by + (by - 1) * (sign < 0)
+                )
+            if atom and atom.text in self._lanes:
+                below = self.first_lanes(self._lanes[atom.text], -rest if sign > 0 else rest + 1)
+                return self.not_(below) if sign > 0 else below
+        return self.ge(self.index(dim), 0)
+
+    def first_lanes(self, lanes: int, count: Dim) -> Value:
+        """A mask. The comparison is no wider than a register, to keep it to one instruction."""
+        if isinstance(count, int):
+            return self.remember(
+                ("mask", lanes, count), lambda: self.constant(np.arange(lanes) < count)
+            )
+        fits = 4 * lanes <= self._target.vector_bytes or lanes > 127
+        dtype = DataType.INT32 if fits else DataType.INT8
+        return self.lt(
+            self.lane_numbers(lanes, dtype), self.cast(self.index(clamp(count, 0, lanes)), dtype)
+        )
+
+    @contextmanager
+    def only_if(self, tests: Sequence[Value]) -> Iterator[None]:
+        condition = self.all_of(tests)
+        with self.when(condition) if condition else nullcontext():
+            yield
+
+    def load_constant(self, buffer: Value, position: Dim, lanes: int, mask: Value | None) -> Value:
+        """A load from memory that never changes, which may therefore leave loops."""
+        index, offset = self._address(position)
+        return self._shared_op(
+            OpCode.LOAD, buffer, index, *filter(None, [mask]), offset=offset, lanes=lanes
+        )
 
     def all_of(self, tests: Sequence[Value | None]) -> Value | None:
         result = None

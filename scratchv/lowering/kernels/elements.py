@@ -9,8 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from scratchv.errors import UnsupportedError
 from scratchv.ir import Instruction, OpCode, Value
 from scratchv.ir.expr import Dim, minimum, proves_le, terms_of
@@ -36,11 +34,7 @@ class Elements:
         self.lane = self.build.lane(lanes, minimum(active, lanes))
         self.given: dict[Value, Value] = {}  # elements that the schedule has in registers
         self.guards: tuple[Value, ...] = ()  # while any is false, nothing may be read
-        self.tail: Value | None = None
-        if isinstance(active, int):
-            self.tail = self.build.constant(np.arange(lanes) < active) if active < lanes else None
-        elif lanes > 1:
-            self.tail = self.build.lt(self.build.lane_numbers(lanes), self.build.index(active))
+        self.tail = None if active == lanes or lanes == 1 else self.build.first_lanes(lanes, active)
 
     def read(self, tensor: Value, index: Index) -> Value:
         """A scalar where every lane reads the same element, and otherwise a vector."""
@@ -108,6 +102,10 @@ class Elements:
     def _load(self, tensor: Value, memory: Memory, index: Index) -> Value:
         build, buffer, offset = self.build, memory.buffer, memory.locate(index)
         start, stride = self.lane_stride(offset)
+        if stride in (0, 1) and not self.guards and self.kernel.is_constant(tensor):
+            return build.load_constant(
+                buffer, start, *((self.lanes, self.tail) if stride else (1, None))
+            )
         if stride == 0:
             tests = [test for test in self.guards if not test.shape]
             if len(tests) < len(self.guards):  # it may be that no lane wants this element

@@ -10,6 +10,7 @@ from typing import Literal
 from scratchv.ir import DataType, Function, Program, Value
 from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import Dim, clamp, maximum, minimum, product, round_up
+from scratchv.ir.ops import OPS
 from scratchv.ir.shapes import Index, Shape, delinearize, dense_strides, dot, with_axis
 from scratchv.lowering.kernels.builder import KernelBuilder
 from scratchv.options import Options
@@ -57,8 +58,10 @@ class Kernel:
         self.options, self.target = options, options.target
         self.arguments: list[Argument] = []
         self.scratch_bytes: Dim = 0
+        # If not 0: the result's pixels are written once each, in order, this many at a time.
+        self.sweep = 0
         self.memories: dict[Value, Memory] = {}
-        self.build = KernelBuilder(program, self._symbol)
+        self.build = KernelBuilder(program, self.target, self._symbol)
         self.function = self.build.create_function(source.name)
         self.build.new_block()
         self._positions = {value: number for number, value in enumerate(source.parameters)}
@@ -88,6 +91,18 @@ class Kernel:
             buffer = self._parameter(tensor.name, tensor.dtype, argument)
             self.memories[tensor] = Memory(buffer, dense_strides(tensor.shape))
         return self.memories.get(tensor)
+
+    def is_stored(self, tensor: Value) -> bool:
+        return tensor in self._positions or tensor in self.memories
+
+    def locate(self, tensor: Value, index: Index) -> tuple[Value, Dim]:
+        """The buffer and offset of an element of a stored tensor, or of a view of one."""
+        while (memory := self.memory_of(tensor)) is None:
+            view = tensor.instruction
+            source = view and OPS[view.opcode].source
+            assert view and source, "fusion gives a contraction only views of memory"
+            tensor, index = view.operands[0], source(view, index)
+        return memory.buffer, memory.locate(index)
 
     def is_constant(self, tensor: Value) -> bool:
         return tensor in self._positions and self._constant[self._positions[tensor]]

@@ -49,7 +49,9 @@ class Stage:
         """How many elements of the widest type fill a register."""
         types = (op.result.dtype for op in self.ops if op.result.size != 1)
         widest = max(types, key=lambda dtype: dtype.bytes, default=self.result.dtype)
-        return self.kernel.target.lanes(DataType.FLOAT32 if widest is DataType.FLOAT16 else widest)
+        # Halves are computed as floats, and 64 bits on the way to a narrow result are brief.
+        narrow = widest.bytes > 4 >= self.result.dtype.bytes or widest is DataType.FLOAT16
+        return self.kernel.target.lanes(DataType.FLOAT32 if narrow else widest)
 
     def cycles(self, elements: Dim) -> Dim:
         return elements * (self.instructions + 4) // self.lanes

@@ -6,194 +6,160 @@
             apply the epilogue and store
 
 A convolution reads its input in place. Where a tap falls in the padding, that row of the tile
-reads a constant pixel of zeros instead.
+reads a constant pixel of zeros instead. Zero points are folded into the sums' starting values.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from scratchv.ir import Instruction, Value
+from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import Dim, ceil_div, minimum, product
-from scratchv.ir.ops import OPS
 from scratchv.ir.shapes import Index, delinearize, linearize
-from scratchv.lowering.kernels.elements import Elements, across, power_of_two_above
-from scratchv.lowering.kernels.kernel import Kernel
+from scratchv.lowering.kernels.elements import Elements
 from scratchv.lowering.kernels.stage import Stage
-from scratchv.lowering.schedules.product import Product, pack_panels
-from scratchv.lowering.schedules.tile import (
-    TYPICAL_ROWS,
-    Tile,
-    accumulate,
-    choose_tile,
-    zero_sums,
-)
+from scratchv.lowering.schedules.contraction_plan import Plan, plan, typical
+from scratchv.lowering.schedules.epilogue import finish_tile, start_of
+from scratchv.lowering.schedules.packing import pack_panels
+from scratchv.lowering.schedules.product import Product
+from scratchv.lowering.schedules.tile import Tile, accumulate, zero_sums
 
-_TYPICAL_SIZE = 128
 _LINE_BYTES = 64
-# A longer epilogue runs in a loop over the tile's rows, to keep the code small.
-_MOST_UNROLLED_EPILOGUE = 8
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """A last tile that would overrun a static row count shifts back, and recomputes some rows.
-    With a dynamic count, the rows that are left go one at a time."""
-
-    tile: Tile
-    block_tiles: int  # tiles of rows that one panel serves before the next
-    prefetch: bool  # fetch the next panel from memory while this one is in use
-
-    def __str__(self) -> str:
-        return f"tile {self.tile}, blocks of {self.block_tiles}{', prefetch' * self.prefetch}"
-
-
-def _typical(dim: Dim, otherwise: int = _TYPICAL_SIZE) -> int:
-    return dim if isinstance(dim, int) else otherwise
-
-
-def plan(kernel: Kernel, problem: Product) -> Schedule:
-    target, dtype = kernel.target, problem.op.result.dtype
-    rows = _typical(product(problem.rows), TYPICAL_ROWS)
-    columns, terms = _typical(problem.columns), _typical(problem.terms)
-    scattered = problem.padded or (len(problem.rows) > 1 and not _is_flat(problem))
-    tile = choose_tile(target, dtype, rows, columns, terms, scattered)
-    weight_bytes = terms * columns * problem.right.dtype.bytes
-    tile_bytes = tile.rows * _typical(problem.depth) * problem.left.dtype.bytes
-    constant = kernel.is_constant(problem.right)
-    # Small weights stay in L2, so rows can stay in L1. Otherwise each block streams them again.
-    small = constant and weight_bytes <= target.l2_bytes // 4
-    most = max(1, (target.l1_bytes // 2 if small else target.l2_bytes // 2) // tile_bytes)
-    tiles = ceil_div(product(problem.rows), tile.rows)
-    if isinstance(tiles, int):
-        blocks = -(-tiles // most)
-        if columns <= tile.width * kernel.options.threads and not problem.outer:
-            blocks = max(
-                blocks, min(tiles, kernel.options.threads * 4) if kernel.options.threads > 1 else 1
-            )
-        most = -(-tiles // blocks)
-    streams = constant and not small and tiles != 1 and not target.microcontroller
-    return Schedule(tile, most, streams)
-
-
-def _is_flat(problem: Product) -> bool:
-    """Whether consecutive rows lie a constant step apart in the left operand."""
-    return problem.left.shape[:-1] == problem.op.result.shape[:-1] and product(problem.taps) == 1
+class _Panel(NamedTuple):
+    batch: Index
+    number: Dim
+    active: Dim  # how many of its columns exist
+    weights: Value
 
 
 def emit(stage: Stage, op: Instruction) -> None:
-    problem = Product.of(op, stage.outer)
-    schedule = plan(stage.kernel, problem)
-    stage.kernel.describe(str(schedule))
-    _Generator(stage, problem, schedule).run()
-
-
-def locate(kernel: Kernel, tensor: Value, index: Index) -> tuple[Value, Dim]:
-    """The buffer and offset of an element of a tensor in memory, or of a view of one."""
-    while (memory := kernel.memory_of(tensor)) is None:
-        view = tensor.instruction
-        source = view and OPS[view.opcode].source
-        assert view and source, "fusion gives a contraction only views of memory"
-        tensor, index = view.operands[0], source(view, index)
-    return memory.buffer, memory.locate(index)
+    problem = Product.of(stage.kernel, op, stage.outer)
+    chosen = plan(stage.kernel, problem)
+    stage.kernel.describe(str(chosen))
+    _Generator(stage, problem, chosen).run()
+    if stage.kernel.target.microcontroller and product(problem.batch) == 1:
+        stage.kernel.sweep = chosen.tile.rows
 
 
 class _Generator:
-    def __init__(self, stage: Stage, problem: Product, schedule: Schedule) -> None:
-        self.stage, self.problem, self.schedule = stage, problem, schedule
+    def __init__(self, stage: Stage, problem: Product, chosen: Plan) -> None:
+        self.stage, self.problem, self.plan, self.tile = stage, problem, chosen, chosen.tile
         self.kernel, self.build = stage.kernel, stage.kernel.build
-        self.dtype = problem.op.result.dtype
+        self.dtype, self.start = problem.op.result.dtype, start_of(stage, problem.op)
         self.row_count = product(problem.rows)
-        self.panels = ceil_div(problem.columns, schedule.tile.width)
-        self.panel_size = problem.terms * schedule.tile.width
-        self.packed: Value | None = None
+        self.runs = 1 if chosen.run == self.row_count else product(problem.rows[:-1])
+        self.tiles = self.runs * chosen.tiles_per_run
+        self.panels = ceil_div(problem.columns, self.tile.width)
+        self.steps = (*problem.taps, ceil_div(problem.depth, problem.group))
+        self.step_size = self.tile.width * problem.group
+        self.panel_size = product(self.steps) * self.step_size
+        self.packed = self.first_sums = None
         if self.kernel.is_constant(problem.right):
-            self.packed = self.kernel.prepared(
-                "packed",
-                problem.right.dtype,
-                [problem.right],
-                lambda right: pack_panels(problem.arrange(right), schedule.tile.width),
-            )
+            self._prepare_constants()
+
+    def _prepare_constants(self) -> None:
+        problem, bias, tile, dtype = self.problem, self.start.bias, self.tile, self.dtype
+
+        def packed(right: Array) -> Array:
+            matrices = problem.arrange(right).astype(problem.weight_type.numpy, copy=False)
+            return pack_panels(matrices, tile.width, tile.group)
+
+        def first_sums(right: Array, bias: Array | int = 0) -> Array:
+            matrices = problem.arrange(right)
+            count, columns = len(matrices), matrices.shape[-1]
+            sums = np.zeros((count, 1, columns), dtype.numpy)
+            sums += np.reshape(bias, (-1, 1, columns)) if np.ndim(bias) else 0
+            if problem.zero_point:
+                totals = matrices.reshape(count, -1, columns).sum(1, dtype.numpy, keepdims=True)
+                sums -= totals * dtype.numpy.type(problem.zero_point)
+            return pack_panels(sums, tile.width)
+
+        self.packed = self.kernel.prepared("packed", problem.weight_type, [problem.right], packed)
+        if bias or problem.zero_point:
+            sources = [problem.right, *([bias] if bias else [])]
+            self.first_sums = self.kernel.prepared("bias", dtype, sources, first_sums)
 
     def run(self) -> None:
-        problem, build, tile = self.problem, self.build, self.schedule.tile
-        blocks = ceil_div(self.row_count, tile.rows * self.schedule.block_tiles)
+        problem, build, tile = self.problem, self.build, self.tile
+        # Rows that go singly count as one more tile.
+        blocks = ceil_div(self.runs * ceil_div(self.plan.run, tile.rows), self.plan.block)
         work = product(problem.batch) * self.row_count * problem.columns
-        cycles = work * problem.terms // (2 * tile.lanes) + self.stage.cycles(work)
+        cycles = work * product(self.steps) // (2 * tile.lanes) + self.stage.cycles(work)
         whole = problem.columns // tile.width
         rest = problem.columns - whole * tile.width
         with self.kernel.spread([*problem.batch, blocks, self.panels], cycles) as index:
-            batch, block, panel = index[:-2], index[-2], index[-1]
+            batch, block, number = index[:-2], index[-2], index[-1]
             if not isinstance(rest, int):
-                active = minimum(problem.columns - panel * tile.width, tile.width)
-                self._panel(batch, block, panel, active)
+                active = minimum(problem.columns - number * tile.width, tile.width)
+                self._block(self._panel(batch, number, active), block)
             elif rest == 0 or whole == 0:
-                self._panel(batch, block, panel, rest or tile.width)
+                self._block(self._panel(batch, number, rest or tile.width), block)
             else:
-                with build.when(build.lt(panel, whole)):
-                    self._panel(batch, block, self.kernel.within(panel, whole), tile.width)
-                with build.when(build.eq(panel, whole)):
-                    self._panel(batch, block, whole, rest)
+                with build.when(build.lt(number, whole)):
+                    self._block(
+                        self._panel(batch, self.kernel.within(number, whole), tile.width), block
+                    )
+                with build.when(build.eq(number, whole)):
+                    self._block(self._panel(batch, whole, rest), block)
 
-    def _panel(self, batch: Index, block: Dim, panel: Dim, active: Dim) -> None:
-        """`active` is how many of the panel's columns exist."""
-        build, tile, count = self.build, self.schedule.tile, self.row_count
-        if isinstance(active, int):
-            tile = tile._replace(vectors=-(-active // tile.lanes))
-        weights = self._weights(batch, panel, active)
-        static = isinstance(count, int)
-        tiles = ceil_div(count, tile.rows) if static else count // tile.rows
-        first = block * self.schedule.block_tiles
-        with build.loop(minimum(self.schedule.block_tiles, tiles - first)) as number:
-            start = (first + number) * tile.rows
-            start = minimum(start, count - tile.rows) if static else start
-            start = build.as_dim(build.index(start), 0, count - tile.rows)
-            fetch = self._prefetcher(batch, panel, number)
-            sums = self._multiply(tile, batch, start, weights, fetch)
-            self._finish(tile, sums, batch, start, panel, active)
-        if not static and tile.rows > 1:
-            stop = minimum(count, (first + self.schedule.block_tiles) * tile.rows)
-            with build.loop(stop, tiles * tile.rows) as row:
-                single, row = tile._replace(rows=1), self.kernel.within(row, count)
-                sums = self._multiply(single, batch, row, weights, None)
-                self._finish(single, sums, batch, row, panel, active)
+    def _narrowed(self, active: Dim) -> Tile:
+        vectors = -(-active // self.tile.lanes) if isinstance(active, int) else self.tile.vectors
+        return self.tile._replace(vectors=vectors)
 
-    def _weights(self, batch: Index, panel: Dim, active: Dim) -> Value:
-        """The panel as `[*taps, depth, width]`: packed at compile time, or else packed now."""
-        problem, build, tile = self.problem, self.build, self.schedule.tile
+    def _panel(self, batch: Index, number: Dim, active: Dim) -> _Panel:
+        """Weights that are not constant are packed now, through whatever views lead to them."""
+        problem, build, tile = self.problem, self.build, self._narrowed(active)
         if self.packed:
-            return build.view(self.packed, self._panel_start(batch, panel))
-        scratch = self.kernel.scratch(problem.right.dtype, self.panel_size)
-        vectors = -(-active // tile.lanes) if isinstance(active, int) else tile.vectors
-        with self.kernel.spread([*problem.taps, problem.depth]) as (*tap, k):
-            step = linearize((*tap, k), (*problem.taps, problem.depth)) * tile.width
-            for start in range(0, vectors * tile.lanes, tile.lanes):
+            weights = build.view(self.packed, self._panel_number(batch, number) * self.panel_size)
+            return _Panel(batch, number, active, weights)
+        scratch = self.kernel.scratch(problem.weight_type, self.panel_size)
+        with self.kernel.spread(self.steps) as step:
+            for start in range(0, tile.width, tile.lanes):
                 at = Elements(self.kernel, tile.lanes)
-                index = problem.right_index(
-                    batch, tuple(tap), k, panel * tile.width + start + at.lane
+                column = number * self.tile.width + start + at.lane
+                value = at.read_or(
+                    problem.right, problem.right_index(batch, step[:-1], step[-1], column), 0
                 )
-                # Columns past the end would be thrown away, but garbage can be slow to multiply.
-                value = at.read_or(problem.right, index, 0)
-                build.store(at.widen(value), scratch, step + start)
-        return scratch
+                build.store(
+                    at.widen(value), scratch, linearize(step, self.steps) * self.step_size + start
+                )
+        return _Panel(batch, number, active, scratch)
 
-    def _panel_start(self, batch: Index, panel: Dim) -> Dim:
-        return (self.problem.matrix(batch) * self.panels + panel) * self.panel_size
+    def _panel_number(self, batch: Index, number: Dim) -> Dim:
+        return self.problem.matrix(batch) * self.panels + number
 
-    def _prefetcher(self, batch: Index, panel: Dim, number: Dim) -> Callable[[Dim], None] | None:
+    def _block(self, panel: _Panel, block: Dim) -> None:
+        build, chosen, tile = self.build, self.plan, self._narrowed(panel.active)
+        first = block * chosen.block
+        with build.loop(minimum(chosen.block, self.tiles - first)) as number:
+            run, place = delinearize(first + number, (self.runs, chosen.tiles_per_run))
+            start, last = place * tile.rows, chosen.run - tile.rows
+            start = self.kernel.within(
+                minimum(start, last) if chosen.shift_back else start, last + 1
+            )
+            self._tile(tile, panel, run, start, self._prefetcher(panel, number))
+        if not chosen.shift_back and chosen.run % tile.rows != 0:
+            stop = minimum(chosen.run, (first + chosen.block) * tile.rows)
+            with build.loop(stop, self.tiles * tile.rows) as row:
+                self._tile(
+                    tile._replace(rows=1), panel, 0, self.kernel.within(row, chosen.run), None
+                )
+
+    def _prefetcher(self, panel: _Panel, number: Dim) -> Callable[[Dim], None] | None:
         """Each tile of the block fetches its share of the next panel, a little at every step."""
-        packed, schedule = self.packed, self.schedule
-        if packed is None or not schedule.prefetch:
+        if self.packed is None or not self.plan.prefetch:
             return None
-        sharers = min(
-            schedule.block_tiles, _typical(ceil_div(self.row_count, schedule.tile.rows), 8)
-        )
-        stride, line = -(-schedule.tile.width // sharers), _LINE_BYTES // packed.dtype.bytes
-        start = self._panel_start(batch, (panel + 1) % self.panels)
-        ahead = self.build.view(packed, start + number % sharers * self.problem.terms * stride)
+        sharers = min(self.plan.block, self.tiles if isinstance(self.tiles, int) else 8)
+        stride, line = -(-self.step_size // sharers), _LINE_BYTES // self.packed.dtype.bytes
+        following = self._panel_number(panel.batch, (panel.number + 1) % self.panels)
+        share = number % sharers * product(self.steps) * stride
+        ahead = self.build.view(self.packed, following * self.panel_size + share)
 
         def fetch(step: Dim) -> None:
             for offset in range(0, stride, line):
@@ -201,90 +167,89 @@ class _Generator:
 
         return fetch
 
-    def _multiply(
-        self,
-        tile: Tile,
-        batch: Index,
-        start: Dim,
-        weights: Value,
-        fetch: Callable[[Dim], None] | None,
-    ) -> Sequence[Value]:
+    def _tile(
+        self, tile: Tile, panel: _Panel, run: Dim, start: Dim, fetch: Callable[[Dim], None] | None
+    ) -> None:
         problem, build = self.problem, self.build
-        rows = [delinearize(start + row, problem.rows) for row in range(tile.rows)]
+
+        def row_index(row: Dim) -> Index:
+            if self.runs == 1:
+                return delinearize(start + row, problem.rows)
+            return (*delinearize(run, problem.rows[:-1]), start + row)
 
         def over_taps(tap: Index, *sums: Value) -> Sequence[Value]:
-            if len(tap) < len(problem.taps):
-                count = problem.taps[len(tap)]
-                return build.repeat(count, sums, lambda t, *s: over_taps((*tap, t), *s))
-            readers = [self._row_reader(batch, row, tap) for row in rows]
+            if len(tap) == len(problem.taps):
+                readers = [
+                    self._row_reader(panel.batch, row_index(r), tap) for r in range(tile.rows)
+                ]
+                return self._over_depth(tile, panel, tap, readers, sums, fetch)
+            return build.repeat(
+                problem.taps[len(tap)], sums, lambda t, *s: over_taps((*tap, t), *s)
+            )
 
-            def right(k: Dim) -> list[Value]:
-                step = linearize((*tap, k), (*problem.taps, problem.depth))
-                if fetch:
-                    fetch(step)
-                first = step * self.schedule.tile.width
-                starts = range(0, tile.width, tile.lanes)
-                loaded = [build.load(weights, first + offset, tile.lanes) for offset in starts]
-                return [build.cast(vector, self.dtype) for vector in loaded]
+        def result_index(row: Dim, column: Dim) -> Index:
+            return problem.result_index(
+                panel.batch, row_index(row), panel.number * self.tile.width + column
+            )
 
-            def left(row: int, k: Dim) -> Value:
-                value = build.cast(readers[row](k), self.dtype)
-                return build.sub(value, problem.zero_point) if problem.zero_point else value
+        if self.first_sums:
+            first = self._panel_number(panel.batch, panel.number) * self.tile.width
+            starts = range(0, tile.width, tile.lanes)
+            sums = [build.load(self.first_sums, first + n, tile.lanes) for n in starts] * tile.rows
+        else:
+            sums = zero_sums(build, tile, self.dtype)
+        result = self.start.result if self.first_sums else problem.op.result
+        finish_tile(self.stage, tile, result, over_taps((), *sums), panel.active, result_index)
 
-            return accumulate(build, tile, sums, problem.depth, left, right)
+    def _over_depth(
+        self,
+        tile: Tile,
+        panel: _Panel,
+        tap: Index,
+        readers: Sequence[Callable[[Dim], Value]],
+        sums: Sequence[Value],
+        fetch: Callable[[Dim], None] | None,
+    ) -> Sequence[Value]:
+        problem, build, group = self.problem, self.build, tile.group
 
-        return over_taps((), *zero_sums(build, tile, self.dtype))
+        def right(k: Dim) -> list[Value]:
+            step, lanes = linearize((*tap, k), self.steps), tile.lanes * group
+            if fetch:
+                fetch(step)
+            starts = range(0, tile.width * group, lanes)
+            loaded = [build.load(panel.weights, step * self.step_size + n, lanes) for n in starts]
+            return loaded if group > 1 else [build.cast(vector, self.dtype) for vector in loaded]
+
+        def left(row: int, k: Dim) -> Value:
+            if group > 1:
+                return readers[row](k * group)
+            value = build.cast(readers[row](k), self.dtype)
+            return (
+                build.sub(value, problem.zero_point)
+                if problem.zero_point and not self.packed
+                else value
+            )
+
+        whole = problem.depth // group
+        sums = accumulate(build, tile, sums, whole, left, right)
+        if whole * group == problem.depth:
+            return sums
+        last = problem.depth - group  # shifted back, as the weights are
+        return accumulate(
+            build, tile, sums, 1, lambda row, _: readers[row](last), lambda _: right(whole)
+        )
 
     def _row_reader(self, batch: Index, row: Index, tap: Index) -> Callable[[Dim], Value]:
         problem, build, left = self.problem, self.build, self.problem.left
-        first = problem.left_index(batch, row, tap, 0)
-        inside = problem.padded and build.all_of(build.in_range(first[1:-1], left.shape[1:-1]))
+
+        def place(k: Dim) -> tuple[Value, Dim]:
+            return self.kernel.locate(left, problem.left_index(batch, row, tap, k))
+
+        pixel = problem.left_index(batch, row, tap, 0)[1:-1]
+        inside = problem.padded and build.all_of(build.in_range(pixel, left.shape[1:-1]))
         if not inside:
-            return lambda k: build.load(
-                *locate(self.kernel, left, problem.left_index(batch, row, tap, k))
-            )
-        pixel = build.select(inside, build.view(*locate(self.kernel, left, first)), self._padding())
-        return lambda k: build.load(pixel, k)
-
-    def _padding(self) -> Value:
-        problem = self.problem
-        return self.build.remember(
-            ("padding", problem.op),
-            lambda: self.build.constant_buffer(
-                np.full(_typical(problem.depth), problem.zero_point, problem.left.dtype.numpy)
-            ),
-        )
-
-    def _finish(
-        self, tile: Tile, sums: Sequence[Value], batch: Index, start: Dim, panel: Dim, active: Dim
-    ) -> None:
-        kernel, build, problem = self.kernel, self.build, self.problem
-
-        def write(at: Elements, value: Value, row: Dim, column: Dim) -> None:
-            at.given[problem.op.result] = value
-            position = delinearize(start + row, problem.rows)
-            column += panel * self.schedule.tile.width
-            self.stage.write(at, problem.result_index(batch, position, column))
-
-        light = self.stage.instructions <= _MOST_UNROLLED_EPILOGUE or tile.rows == 1
-        if light and isinstance(active, int):
-            for vector in range(tile.vectors):
-                wanted = min(tile.lanes, active - vector * tile.lanes)
-                at = Elements(kernel, power_of_two_above(wanted), wanted)
-                for row in range(tile.rows):
-                    value = sums[row * tile.vectors + vector]
-                    if at.lanes < tile.lanes:
-                        value = build.shuffle([value], range(at.lanes))
-                    write(at, value, row, vector * tile.lanes + at.lane)
-            return
-        spill = build.alloca(self.dtype, tile.rows * tile.width)
-        for number, value in enumerate(sums):
-            build.store(value, spill, number * tile.lanes)
-        with build.loop(tile.rows) as line:
-            for at, column in across(kernel, active, tile.lanes):
-                write(
-                    at,
-                    build.load(spill, line * tile.width + column - at.lane, at.lanes),
-                    line,
-                    column,
-                )
+            return lambda k: build.load(*place(k), problem.group)
+        padding = np.full(typical(problem.depth), problem.zero_point, left.dtype.numpy)
+        outside = build.remember(problem, lambda: build.constant_buffer(padding))
+        source = build.select(inside, build.view(*place(0)), outside)
+        return lambda k: build.load(source, k, problem.group)

@@ -9,14 +9,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scratchv.ir import Instruction, Value
+from scratchv.ir import DataType, Instruction, Value
+from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import Dim, ceil_div, maximum, minimum, product
 from scratchv.ir.ops.window import Window
 from scratchv.ir.shapes import Index, dense_strides
 from scratchv.lowering.kernels.elements import Elements, across
 from scratchv.lowering.kernels.kernel import Memory
 from scratchv.lowering.kernels.stage import Stage
-from scratchv.lowering.schedules.product import aligned_zeros
+from scratchv.lowering.schedules.epilogue import start_of
+from scratchv.lowering.schedules.packing import aligned_zeros
 
 _MOST_UNROLLED_TAPS = 7
 _MOST_PIXELS = 10
@@ -31,22 +33,23 @@ def emit(stage: Stage, op: Instruction) -> None:
     *leading, width, _ = op.result.shape[len(stage.outer) :]
     pixels = _run_length(stage, op, width)
     kernel.describe(f"depthwise, {pixels} pixels")
-    lanes = kernel.target.lanes(op.result.dtype)
     size = product(op.result.shape[len(stage.outer) :])
-    cycles = size * product(weight.shape[2:]) // lanes + stage.cycles(size)
+    cycles = size * product(weight.shape[2:]) // stage.lanes + stage.cycles(size)
+    # A last run that would overrun the line shifts back, unless the result may lie on the input.
+    shift_back = isinstance(width, int) and not kernel.target.microcontroller
     with kernel.spread(leading, cycles) as position:
         line = (*stage.outer, *position)
-        static = isinstance(width, int)
-        with build.loop(ceil_div(width, pixels) if static else width // pixels) as step:
-            # A last run that would overrun the line shifts back.
-            start = minimum(step * pixels, width - pixels) if static else step * pixels
-            _run(stage, op, line, build.as_dim(build.index(start), 0, width - pixels), pixels)
-        if not static and pixels > 1:
+        with build.loop(ceil_div(width, pixels) if shift_back else width // pixels) as step:
+            start = minimum(step * pixels, width - pixels) if shift_back else step * pixels
+            _run(stage, op, line, kernel.within(start, width - pixels + 1), pixels)
+        if not shift_back and width % pixels != 0:
             with build.loop(width, width // pixels * pixels) as column:
                 _run(stage, op, line, column, 1)
+    if kernel.target.microcontroller:
+        kernel.sweep = pixels
 
 
-def _channels_last(weight: np.ndarray) -> np.ndarray:
+def _channels_last(weight: Array) -> Array:
     moved = np.moveaxis(weight[:, 0], 0, -1)
     packed = aligned_zeros(moved.shape, weight.dtype)
     packed[...] = moved
@@ -54,24 +57,36 @@ def _channels_last(weight: np.ndarray) -> np.ndarray:
 
 
 def _run_length(stage: Stage, op: Instruction, width: Dim) -> int:
-    taps = Window.of(op).kernel[-1]
+    target, taps = stage.kernel.target, Window.of(op).kernel[-1]
     assert isinstance(taps, int)
-    most = min(_MOST_PIXELS, stage.kernel.target.registers - min(taps, _MOST_UNROLLED_TAPS) - 3)
-    if stage.instructions > 16 or not isinstance(width, int):
+    reserved = 3 if target.vector_bytes else 7  # scalar code keeps addresses in the same registers
+    most = max(1, min(_MOST_PIXELS, target.registers - min(taps, _MOST_UNROLLED_TAPS) - reserved))
+    if stage.instructions > 24 or not isinstance(width, int):
         most = min(most, 4)
     if not isinstance(width, int):
         return most
-    return min(range(1, min(most, width) + 1), key=lambda n: -(-width // n) * (n + 2.5))
+
+    def cost(pixels: int) -> float:
+        whole, rest = divmod(width, pixels)
+        return whole * (pixels + 2.5) + (
+            4 * rest if target.microcontroller else (pixels + 2.5) * bool(rest)
+        )
+
+    return min(range(1, min(most, width) + 1), key=cost)
 
 
 def _run(stage: Stage, op: Instruction, line: Index, start: Dim, pixels: int) -> None:
     """Every channel of `pixels` outputs in a line."""
-    kernel, dtype = stage.kernel, op.result.dtype
+    kernel, dtype, (result, bias) = stage.kernel, op.result.dtype, start_of(stage, op)
     for at, channel in across(kernel, op.result.shape[-1], kernel.target.lanes(dtype)):
-        zeros = [at.widen(kernel.build.constant(0, dtype))] * pixels
-        sums = _Taps(at, op, line, start, channel).over_lines((), (), zeros)
+        first = (
+            at.read(bias, (*[0] * (bias.rank - 1), channel))
+            if bias
+            else kernel.build.constant(0, dtype)
+        )
+        sums = _Taps(at, op, line, start, channel).over_lines((), (), [at.widen(first)] * pixels)
         for pixel, value in enumerate(sums):
-            at.given[op.result] = value
+            at.given[result] = value
             stage.write(at, (*line, start + pixel, channel))
 
 
@@ -104,16 +119,24 @@ class _Taps:
     def _along_line(
         self, tap: Index, source: Index, taps: Sequence[Dim], sums: Sequence[Value]
     ) -> list[Value]:
-        at, build, window, (x, weight) = self.at, self.build, self.window, self.op.operands
-        dtype, zero_point = self.op.result.dtype, self.op.attrs["zero_point"]
-        weights = [build.cast(at.read(weight, (self.channel, 0, *tap, t)), dtype) for t in taps]
+        at, window, (x, weight) = self.at, self.window, self.op.operands
+        weights = [at.read(weight, (self.channel, 0, *tap, t)) for t in taps]
         channel = self.channel // (weight.shape[0] // self.op.attrs["groups"])
         results = list(sums)
         for pixel in range(len(sums)):
             origin = (self.start + pixel) * window.strides[-1] - window.before[-1]
             for number, factor in zip(taps, weights, strict=True):
                 index = (self.line[0], *source, origin + number * window.dilations[-1], channel)
-                seen = build.cast(at.read_or(x, index, zero_point), dtype)
-                seen = build.sub(seen, zero_point) if zero_point else seen
-                results[pixel] = build.fma(seen, factor, results[pixel])
+                seen = at.read_or(x, index, self.op.attrs["zero_point"])
+                results[pixel] = self._multiply_add(seen, factor, results[pixel])
         return results
+
+    def _multiply_add(self, seen: Value, factor: Value, sums: Value) -> Value:
+        build, zero_point = self.build, self.op.attrs["zero_point"]
+        term = build.cast(seen, sums.dtype)
+        term = build.sub(term, zero_point) if zero_point else term
+        if self.at.lanes > 1 and seen.dtype.bits == 8 and factor.dtype.bits == 8:
+            # One term to a group: machines multiply 16 bits by 16 faster than 32 by 32.
+            term = self.at.widen(build.cast(term, DataType.INT16))
+            return build.dot_add(sums, term, self.at.widen(factor))
+        return build.fma(term, build.cast(factor, sums.dtype), sums)

@@ -44,6 +44,8 @@ def emit(stage: Stage) -> None:
     if lanes > 1 and terms != 0 and not irregular:
         lanes *= 4  # four registers' worth, so that the sums do not wait on each other
     cycles = stage.cycles(product(shape)) + product(shape) * terms // stage.lanes
+    if kernel.target.microcontroller and lanes == 1 and axes.stop == len(shape):
+        kernel.sweep = 1
     with kernel.spread(axes.others(shape), cycles) as others:
         share = cycles if product(axes.others(shape)) == 1 else 0
         for at, position in across(kernel, axes.extent(shape), lanes, share):

@@ -8,10 +8,11 @@ import numpy as np
 
 from scratchv.ir import Instruction, OpCode
 from scratchv.ir.dtypes import Array
-from scratchv.ir.expr import Dim, product
+from scratchv.ir.expr import Dim, product, proves_le
 from scratchv.ir.ops.window import Window
 from scratchv.ir.shapes import Index, Shape, broadcast_index, linearize
-from scratchv.lowering.kernels.kernel import ALIGNMENT
+from scratchv.lowering.anchors import dot_product_for
+from scratchv.lowering.kernels.kernel import Kernel
 
 
 class Product(ABC):
@@ -26,15 +27,22 @@ class Product(ABC):
     depth: Dim
     columns: Dim
     padded = False
+    evenly_spaced = True  # consecutive rows lie a constant step apart in the left operand
     zero_point = 0
+    group = 1  # the terms that one multiply-add instruction takes
 
-    def __init__(self, op: Instruction, outer: Index) -> None:
+    def __init__(self, kernel: Kernel, op: Instruction, outer: Index) -> None:
         self.op, self.outer = op, outer
         self.left, self.right = op.operands
+        self.weight_type = self.right.dtype
 
     @staticmethod
-    def of(op: Instruction, outer: Index) -> Product:
-        return _Convolution(op, outer) if op.opcode is OpCode.CONV else _MatrixProduct(op, outer)
+    def of(kernel: Kernel, op: Instruction, outer: Index) -> Product:
+        problem = (_Convolution if op.opcode is OpCode.CONV else _MatrixProduct)(kernel, op, outer)
+        dot = dot_product_for(op, kernel.target) if kernel.is_constant(problem.right) else None
+        if dot and dot.activation is problem.left.dtype and proves_le(dot.group, problem.depth):
+            problem.group, problem.weight_type = dot.group, dot.weight
+        return problem
 
     @property
     def terms(self) -> Dim:
@@ -52,7 +60,7 @@ class Product(ABC):
 
     @abstractmethod
     def arrange(self, right: Array) -> Array:
-        """A view of a constant right operand as `[matrices, *taps, depth, columns]`."""
+        """A constant right operand as `[matrices, *taps, depth, columns]`."""
 
     @abstractmethod
     def matrix(self, batch: Index) -> Dim:
@@ -60,8 +68,8 @@ class Product(ABC):
 
 
 class _MatrixProduct(Product):
-    def __init__(self, op: Instruction, outer: Index) -> None:
-        super().__init__(op, outer)
+    def __init__(self, kernel: Kernel, op: Instruction, outer: Index) -> None:
+        super().__init__(kernel, op, outer)
         free = op.result.shape[len(outer) : -1]
         # Batches that share the right operand are just more rows.
         split = max(len(free) - 1, 0) if product(self.right.shape[:-2]) != 1 else 0
@@ -91,16 +99,28 @@ class _MatrixProduct(Product):
 class _Convolution(Product):
     """Each group is a batch, and each output pixel a row."""
 
-    def __init__(self, op: Instruction, outer: Index) -> None:
-        super().__init__(op, outer)
+    def __init__(self, kernel: Kernel, op: Instruction, outer: Index) -> None:
+        super().__init__(kernel, op, outer)
         self.window, self.groups = Window.of(op), op.attrs["groups"]
         self.batch, self.rows = (self.groups,), op.result.shape[len(outer) : -1]
         self.taps, self.depth = self.window.kernel, self.right.shape[1]
         self.columns = self.right.shape[0] // self.groups
         self.padded, self.zero_point = self.window.is_padded, op.attrs["zero_point"]
+        self.evenly_spaced = (
+            self.left.shape[:-1] == op.result.shape[:-1] and product(self.taps) == 1
+        )
+        self.evenly_spaced |= sum(size != 1 for size in self.rows) <= 1
+        self.evenly_spaced &= not self.padded
+        # Where the pixels under a line of taps lie end to end, they are one longer depth.
+        in_line = self.groups == 1 and not self.padded and self.window.dilations[-1] == 1
+        self.joined = in_line and kernel.is_constant(self.right) and kernel.is_stored(self.left)
+        if self.joined:
+            self.taps, self.depth = self.taps[:-1], self.taps[-1] * self.depth
 
     def left_index(self, batch: Index, row: Index, tap: Index, k: Dim) -> Index:
         image, *pixel = (*self.outer, *row)
+        if self.joined:  # `k` runs on past the pixel's own channels
+            return (image, *self.window.source(pixel, (*tap, 0)), k)
         return (image, *self.window.source(pixel, tap), batch[0] * self.depth + k)
 
     def right_index(self, batch: Index, tap: Index, k: Dim, column: Dim) -> Index:
@@ -110,25 +130,8 @@ class _Convolution(Product):
         return (*self.outer, *row, batch[0] * self.columns + column)
 
     def arrange(self, right: Array) -> Array:
-        return np.moveaxis(right.reshape(self.groups, -1, *right.shape[1:]), (1, 2), (-1, -2))
+        moved = np.moveaxis(right.reshape(self.groups, -1, *right.shape[1:]), (1, 2), (-1, -2))
+        return moved.reshape(*moved.shape[:-3], -1, moved.shape[-1]) if self.joined else moved
 
     def matrix(self, batch: Index) -> Dim:
         return batch[0]
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
-    """No vector of packed weights straddles a cache line."""
-    size = int(np.prod(shape)) * dtype.itemsize
-    memory = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
-
-
-def pack_panels(matrices: Array, width: int) -> Array:
-    """`[matrices, ..., columns]` as `[matrices, panels, ..., width]`, as tiles read it."""
-    count, *inner, columns = matrices.shape
-    packed = aligned_zeros((count, -(-columns // width), *inner, width), matrices.dtype)
-    for panel, start in enumerate(range(0, columns, width)):
-        part = matrices[..., start : start + width]
-        packed[:, panel, ..., : part.shape[-1]] = part
-    return packed

@@ -15,7 +15,7 @@ from scratchv.lowering.kernels.stage import Stage
 def _scatter(stage: Stage, op: Instruction) -> None:
     """The caller has put the tensor to update in the result's memory."""
     kernel, build, (x, indices, updates) = stage.kernel, stage.kernel.build, op.operands
-    kernel.memories[x], tail = stage.memory, x.shape[1:]
+    kernel.memories[op.result], tail = stage.memory, x.shape[1:]
     with build.loop(indices.size) as number:
         row = build.cast(Elements(kernel).read(indices, (number,)), DataType.INT64)
         with build.when(build.and_(build.ge(row, 0), build.lt(row, x.shape[0]))):
@@ -24,7 +24,7 @@ def _scatter(stage: Stage, op: Instruction) -> None:
                 inner = delinearize(position, tail)
                 value = at.read(updates, (number, *inner))
                 if combiner := COMBINERS.get(op.attrs["combine"]):
-                    value = build.op(combiner.opcode, at.read(x, (target, *inner)), value)
+                    value = build.op(combiner.opcode, at.read(op.result, (target, *inner)), value)
                 at.store(value, stage.memory, (target, *inner))
 
 

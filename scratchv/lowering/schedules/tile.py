@@ -17,32 +17,42 @@ _MULTIPLY_ADDS_PER_CYCLE = 2
 _LOADS_PER_CYCLE = 2
 _L2_BYTES_PER_CYCLE = 32
 _MULTIPLY_ADD_LATENCY = 4
-# Each row that is addressed on its own takes a general register.
-_MOST_ROW_POINTERS = 8
 _MOST_ROWS = 14
-TYPICAL_ROWS = 96
+_MOST_SCATTERED_ROWS = 8  # each takes a general register for its address
 
 
 class Tile(NamedTuple):
-    """`rows` by `vectors` registers of sums, each of `lanes` columns."""
+    """`rows` by `vectors` registers of sums, each of `lanes` columns.
+
+    A step along the depth takes `group` terms: one with `fma`, several with `dot_add`.
+    """
 
     rows: int
     vectors: int
     lanes: int
+    group: int = 1
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
 
     def __str__(self) -> str:
-        return f"{self.rows}x{self.width}"
+        return f"{self.rows}x{self.width}" + (f"x{self.group}" if self.group > 1 else "")
 
 
-def step_cycles(target: Target, rows: int, vectors: int) -> float:
-    """The time of one step along the depth: a multiply-add for each register of the tile."""
+class Extents(NamedTuple):
+    """The sizes of a product, as the cost model sees them."""
+
+    rows: int
+    columns: int
+    steps: int
+    scattered: bool = False  # the rows are not a constant distance apart
+
+
+def _step_cycles(target: Target, rows: int, vectors: int) -> float:
     loads = rows + vectors
     if not target.vector_bytes:
-        return rows * vectors + loads
+        return 2 * rows * vectors + loads + 1
     busiest = max(
         rows * vectors / _MULTIPLY_ADDS_PER_CYCLE,
         loads / _LOADS_PER_CYCLE,
@@ -52,35 +62,46 @@ def step_cycles(target: Target, rows: int, vectors: int) -> float:
     return busiest + 0.08 * loads + 0.3  # units never overlap perfectly
 
 
-def tile_cycles(target: Target, tile: Tile, rows: int, columns: int, depth: int) -> float:
+def tile_cycles(target: Target, tile: Tile, size: Extents) -> float:
     """The time of a whole product. A last tile that is not full costs as much as a full one."""
-    panels, rest = divmod(-(-columns // tile.lanes), tile.vectors)
+    panels, rest = divmod(-(-size.columns // tile.lanes), tile.vectors)
 
     def one(vectors: int) -> float:
-        return depth * step_cycles(target, tile.rows, vectors) + tile.rows * vectors + 20
+        return size.steps * _step_cycles(target, tile.rows, vectors) + tile.rows * vectors + 20
 
-    return -(-rows // tile.rows) * (panels * one(tile.vectors) + (1.03 * one(rest) if rest else 0))
+    # A narrower last panel is a second copy of the code, so it must earn its compile time.
+    strip = panels * one(tile.vectors) + (one(rest) if rest else 0)
+    return -(-size.rows // tile.rows) * strip * (1.01 if rest else 1)
+
+
+def _registers(target: Target, tile: Tile, scattered: bool) -> int:
+    """The sums, one step's weights, an activation, and what the multiply itself needs."""
+    weights = tile.vectors if tile.rows > 1 else 1
+    if target.vector_bytes:
+        fused = target.has_fma if tile.group == 1 else tile.group == 4
+        return tile.rows * tile.vectors + weights + 1 + (not fused)
+    pointers = 2 + (tile.rows if scattered else 1)
+    operands = (weights + 1) * (2 if tile.group > 1 else 1)  # `smlad` takes each word in two halves
+    return tile.rows * tile.vectors + operands + pointers + (target.dot is None)
 
 
 @cache
-def choose_tile(
-    target: Target, dtype: DataType, rows: int, columns: int, depth: int, scattered_rows: bool
-) -> Tile:
-    lanes = min(target.lanes(dtype), power_of_two_above(columns))
-    most_rows = min(rows, _MOST_ROW_POINTERS if scattered_rows else _MOST_ROWS)
-    spare = 1 if target.has_fma else 2
+def choose_tile(target: Target, dtype: DataType, size: Extents, group: int = 1) -> Tile:
+    lanes = min(target.lanes(dtype), max(power_of_two_above(size.columns), 4 if group > 1 else 1))
+    most_rows = min(size.rows, _MOST_SCATTERED_ROWS if size.scattered else _MOST_ROWS)
     tiles = [
-        Tile(height, vectors, lanes)
-        for vectors in range(1, min(8, -(-columns // lanes)) + 1)
-        for height in range(1, most_rows + 1)
-        if height * vectors + (vectors if height > 1 else 1) + spare <= target.registers
+        Tile(rows, vectors, lanes, group)
+        for vectors in range(1, min(8, -(-size.columns // lanes)) + 1)
+        for rows in range(1, most_rows + 1)
     ]
 
     def cost(tile: Tile) -> float:
-        spills = depth * tile.width * dtype.bytes > target.l2_bytes // 2 and rows > tile.rows
-        return tile_cycles(target, tile, rows, columns, depth) * (1 + spills * 0.02 * tile.vectors)
+        panel_bytes = size.steps * tile.width * dtype.bytes
+        leaves_l2 = panel_bytes > target.l2_bytes // 2 and size.rows > tile.rows
+        return tile_cycles(target, tile, size) * (1 + leaves_l2 * 0.02 * tile.vectors)
 
-    return min(tiles, key=cost)
+    fitting = [t for t in tiles if _registers(target, t, size.scattered) <= target.registers]
+    return min(fitting or tiles[:1], key=cost)
 
 
 def zero_sums(build: KernelBuilder, tile: Tile, dtype: DataType) -> list[Value]:
@@ -92,21 +113,31 @@ def accumulate(
     build: KernelBuilder,
     tile: Tile,
     sums: Sequence[Value],
-    depth: Dim,
+    steps: Dim,
     left: Callable[[int, Dim], Value],
     right: Callable[[Dim], Sequence[Value]],
-) -> tuple[Value, ...]:
-    """Adds `left(row, k) * right(k)[vector]` to each of the row-major `sums`, for every `k`."""
+) -> Sequence[Value]:
+    """Adds `left(row, k) * right(k)[vector]` to each of the row-major `sums`, at every step `k`."""
 
-    def step(k: Dim, *sums: Value) -> list[Value]:
+    def step(k: Dim, sums: Sequence[Value]) -> list[Value]:
         weights, results = right(k), []
         for row in range(tile.rows):
-            scalar = build.broadcast(left(row, k), weights[0].shape)
-            for vector, weight in enumerate(weights):
-                results.append(build.fma(scalar, weight, sums[row * tile.vectors + vector]))
+            own = sums[row * tile.vectors :]
+            if tile.group > 1:
+                terms = left(row, k)
+                results += [build.dot_add(s, terms, w) for s, w in zip(own, weights, strict=False)]
+            else:
+                term = build.broadcast(left(row, k), weights[0].shape)
+                results += [build.fma(term, w, s) for s, w in zip(own, weights, strict=False)]
+        return results
+
+    def unrolled(k: Dim, *sums: Value) -> Sequence[Value]:
+        results: Sequence[Value] = sums
+        for offset in range(unroll):
+            results = step(k * unroll + offset, results)
         return results
 
     # A small tile's step is so short that the loop's own instructions would show.
-    if tile.lanes > 1 and len(sums) <= 12 and depth % 2 == 0:
-        return build.repeat(depth // 2, sums, lambda k, *s: step(2 * k + 1, *step(2 * k, *s)))
-    return build.repeat(depth, sums, step)
+    most = 4 if tile.lanes == 1 else 2 if len(sums) <= 12 else 1
+    unroll = next(n for n in range(most, 0, -1) if steps % n == 0)
+    return build.repeat(steps // unroll, sums, unrolled)

@@ -1,0 +1,71 @@
+"""What happens to a tile's sums before and after the multiplying."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from scratchv.ir import Instruction, OpCode, Value
+from scratchv.ir.expr import Dim
+from scratchv.ir.shapes import Index
+from scratchv.lowering.kernels.elements import Elements, across, power_of_two_above
+from scratchv.lowering.kernels.stage import Stage
+from scratchv.lowering.schedules.tile import Tile
+
+# A longer epilogue runs in a loop over the tile's rows, to keep the code small.
+_MOST_UNROLLED = 8
+_MOST_UNROLLED_INTEGER = 20
+
+
+class Start(NamedTuple):
+    """Sums that start from `bias` end as the elements of `result`, which saves an addition."""
+
+    result: Value
+    bias: Value | None
+
+
+def start_of(stage: Stage, op: Instruction) -> Start:
+    add, *others = op.result.users
+    if not others and add.opcode is OpCode.ADD and add.result.shape == op.result.shape:
+        bias = add.operands[1]
+        if stage.kernel.is_constant(bias) and bias.shape[-1:] == op.result.shape[-1:] == (
+            bias.size,
+        ):
+            return Start(add.result, bias)
+    return Start(op.result, None)
+
+
+def finish_tile(
+    stage: Stage,
+    tile: Tile,
+    result: Value,
+    sums: Sequence[Value],
+    active: Dim,
+    index: Callable[[Dim, Dim], Index],
+) -> None:
+    """Stores the first `active` columns. `index` places a row and column of the tile."""
+    kernel, build = stage.kernel, stage.kernel.build
+
+    def write(at: Elements, value: Value, row: Dim, column: Dim) -> None:
+        at.given[result] = value
+        stage.write(at, index(row, column))
+
+    most = _MOST_UNROLLED if result.dtype.is_float else _MOST_UNROLLED_INTEGER
+    if isinstance(active, int) and (stage.instructions <= most or tile.rows == 1):
+        for vector in range(tile.vectors):
+            wanted = min(tile.lanes, active - vector * tile.lanes)
+            at = Elements(kernel, power_of_two_above(wanted), wanted)
+            for row in range(tile.rows):
+                value = sums[row * tile.vectors + vector]
+                if at.lanes < tile.lanes:
+                    value = build.shuffle([value], range(at.lanes))
+                write(at, value, row, vector * tile.lanes + at.lane)
+        return
+    spill = build.alloca(result.dtype, tile.rows * tile.width)
+    for number, value in enumerate(sums):
+        build.store(value, spill, number * tile.lanes)
+    for at, column in across(kernel, active, tile.lanes):
+        with build.loop(tile.rows) as line:
+            write(
+                at, build.load(spill, line * tile.width + column - at.lane, at.lanes), line, column
+            )
