@@ -14,13 +14,15 @@ from scratchv.backends.llvm.thread_pool import MAX_THREADS
 from scratchv.errors import InputError
 from scratchv.frontends.fixed_shapes import Shapes
 from scratchv.frontends.source import Source, Values
+from scratchv.frontends.specialize import NeedsSpecialization
 from scratchv.ir import OpCode, Program
 from scratchv.ir.dtypes import Array
 from scratchv.ir.interface import Interface
 from scratchv.options import Options
-from scratchv.runtime.artifact import Artifact, kernels_of, pack_constants
+from scratchv.runtime.artifact import Artifact, kernels_of, packing
 from scratchv.runtime.cache import DiskCache, Entry
 from scratchv.runtime.cores import usable_cores
+from scratchv.runtime.emulation.boards import Board, emulated_board
 from scratchv.runtime.executable import Executable
 from scratchv.runtime.fingerprint import compiler_digest, dependency_stamps, has_extensions
 from scratchv.runtime.guarded import GuardedExecutable
@@ -79,8 +81,30 @@ def _build_variant(
     recipe: Recipe, options: Options, shapes: Shapes | None, values: Values
 ) -> Executable:
     """The one place where a target chooses how its code is built and run."""
+    if board := emulated_board(options.target):
+        return _emulate(board, recipe, replace(options, threads=1, standalone=True), shapes, values)
     native = replace(options, target=as_native(options.target))
     return _RUNNERS[recipe.mode](_cached_artifact(recipe, native, shapes, values))
+
+
+def _emulate(
+    board: Board, recipe: Recipe, options: Options, shapes: Shapes | None, values: Values
+) -> Executable:
+    """Runs the very object that `scratchv compile` writes, so each set of shapes is a build."""
+    from scratchv import pipeline
+    from scratchv.backends.llvm.object_file import build_object
+    from scratchv.runtime.emulation.executable import EmulatedExecutable
+    from scratchv.runtime.emulation.firmware import NAME
+
+    board.require_tools(options.target)
+    program = recipe.source.import_model(shapes, values or None)
+    if (interface := Interface.of(program)).symbols:
+        need = NeedsSpecialization(f"{recipe.source.name} has symbolic shapes", shapes=True)
+        need.inputs, need.outputs = interface.inputs, interface.outputs
+        raise need
+    program, profile = pipeline.lower(program, options), recipe.mode == "profiled"
+    model = build_object(program, options.target, NAME, profile)
+    return EmulatedExecutable(board, model, kernels_of(program) if profile else ())
 
 
 def _cached_artifact(
@@ -116,11 +140,11 @@ def _compile(
         program = pipeline.lower(program, options, observe=lambda name, _: step(name))
         step("machine code")
         module = emit_module(program, options.target, profile)
-        code = to_object(module.text, options.target)
         interface, kernels = Interface.of(program), kernels_of(program) if profile else None
         parallel = any(op.opcode is OpCode.LAUNCH for op in program.walk())
         _let_go_of_constants(program)
-        weights, offsets = pack_constants(module.constants)
+        with packing(module.constants) as (weights, offsets):
+            code = to_object(module.text, options.target)
     # A program that came lowered has scratch space for the threads that it was planned for.
     threads = min(options.threads, program.attrs.get("threads", MAX_THREADS)) if parallel else 1
     return Artifact(interface, code, weights, offsets, tuple(module.messages), threads, kernels)

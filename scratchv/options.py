@@ -13,3 +13,5 @@ class Options:
     threads: int = 1
     fuse: bool = True  # off: each operator gets a kernel of its own
     winograd: bool = True  # off: NaN and infinity reach exactly the outputs that they should
+    standalone: bool = False  # for an object file, whose arena also holds inputs, outputs and state
+    max_ram: int | None = None  # the most bytes that the arena may take

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from scratchv.cli import arguments as arg
-from scratchv.cli.reports import print_json
+from scratchv.cli.reports import print_json, print_table
+from scratchv.errors import InputError
+
+if TYPE_CHECKING:
+    from scratchv.backends.llvm.object_file import ObjectFile
 
 
 class Emit(StrEnum):
+    OBJECT = "object"
     GRAPH = "graph"
     FUSED = "fused"
     LOOP = "loop"
@@ -26,36 +33,94 @@ def compile(
     output: Annotated[
         Path, typer.Option("--output", "-o", readable=False, help="The folder to write into.")
     ],
-    emit: Annotated[Emit, typer.Option(help="The level to write.")],
+    emit: Annotated[
+        Emit, typer.Option(help="What to write: an object with its C header, or a level's text.")
+    ] = Emit.OBJECT,
     name: Annotated[
-        str | None, typer.Option(help="The name of the files. Default: the model's.")
+        str | None, typer.Option(help="Of the files and the C functions. Default: the model's.")
     ] = None,
     shape: arg.ShapeOption = None,
-    target: arg.TargetOption = "host",
+    target: Annotated[
+        str, typer.Option(help="The machine to compile for: a name, or any LLVM triple.")
+    ] = "host",
+    cpu: Annotated[str, typer.Option(help="LLVM's name for the CPU, as cortex-m33.")] = "",
+    features: Annotated[str, typer.Option(help="LLVM's features, as +zbb,-c.")] = "",
+    abi: Annotated[str, typer.Option(help="RISC-V's calling convention, as ilp32.")] = "",
+    max_ram: Annotated[
+        int | None, typer.Option(min=0, metavar="BYTES", help="The most that the arena may take.")
+    ] = None,
     threads: Annotated[int, typer.Option(min=1, help="How many threads to plan for.")] = 1,
     fuse: arg.FuseOption = True,
     winograd: arg.WinogradOption = True,
     load: arg.LoadOption = None,
     as_json: arg.JsonOption = False,
 ) -> None:
-    """Compile a model to files."""
+    """Compile a model to an object file and a C header."""
     from scratchv.api import load as load_program
+    from scratchv.backends.c_header import as_identifier
+    from scratchv.backends.llvm.probing import resolve_target
     from scratchv.driver import Recipe
-    from scratchv.errors import InputError
-    from scratchv.runtime.atomic import write_files
-    from scratchv.tools.emitting import emit_level
+    from scratchv.tools.emitting import emit_level, emit_object
+
+    _check_usage(emit, name, threads)
+    shapes = arg.parse_shapes(shape)
+    source, machine = arg.open_model(model, load), resolve_target(target, cpu, features, abi)
+    if emit is Emit.OBJECT or machine.is_bare_metal:
+        shapes = shapes or source.stored_shapes() or None
+    options = Recipe(source, shapes, machine, threads, winograd, fuse).options()
+    options, identifier = replace(options, max_ram=max_ram), as_identifier(name or model.stem)
+    if emit is Emit.OBJECT:
+        built = emit_object(load_program(model, shapes), options, name or identifier)
+        stem = output / built.name
+        files = {Path(f"{stem}.o"): built.code, Path(f"{stem}.h"): built.header.encode()}
+        _write(files, model)
+        _report(list(files), built, as_json)
+    else:
+        suffix, content = emit_level(load_program(model, shapes), options, emit.value, identifier)
+        path = output / f"{name or model.stem}{suffix}"
+        _write({path: content}, model)
+        _report([path], None, as_json)
+
+
+def _check_usage(emit: Emit, name: str | None, threads: int) -> None:
+    from scratchv.backends.c_header import is_identifier
 
     if name is not None and (not name or Path(name).name != name):
         raise typer.BadParameter(f"{name!r} cannot name a file", param_hint="--name")
-    shapes = arg.parse_shapes(shape)
-    recipe = Recipe(arg.open_model(model, load), shapes, target, threads, winograd, fuse)
-    options = recipe.options()
-    suffix, content = emit_level(load_program(model, shapes), options, emit.value)
-    path = output / f"{name or model.stem}{suffix}"
-    if path.exists() and path.samefile(model):
-        raise InputError(f"{path} is the model itself. Choose another --name or folder")
-    write_files({path: content})
+    if emit is Emit.OBJECT and name is not None and not is_identifier(name):
+        rule = "a letter, then letters, digits and underscores"
+        raise typer.BadParameter(f"{name!r} is not a C identifier: {rule}", param_hint="--name")
+    if emit is Emit.OBJECT and threads > 1:
+        raise typer.BadParameter("an object file runs on one thread", param_hint="--threads")
+
+
+def _write(files: Mapping[Path, bytes], model: Path) -> None:
+    from scratchv.runtime.atomic import write_files
+
+    for path in files:
+        if path.exists() and path.samefile(model):
+            raise InputError(f"{path} is the model itself. Choose another --name or folder")
+    write_files(files)
+
+
+def _report(files: list[Path], built: ObjectFile | None, as_json: bool) -> None:
+    record: dict[str, object] = {"files": files}
+    if built:
+        record |= {
+            "target": built.target.name,
+            "flash_bytes": built.flash_bytes,
+            "weight_bytes": built.weight_bytes,
+            "arena_bytes": built.layout.size,
+            "stack_bytes": built.stack_bytes,
+        }
     if as_json:
-        print_json({"files": [path]})
-    else:
-        print(f"Wrote {path}")
+        print_json(record)
+        return
+    print(f"Wrote {' and '.join(map(str, files))}")
+    if built:
+        rows = [
+            ("flash", f"{built.flash_bytes:,}", f"bytes, {built.weight_bytes:,} of them weights"),
+            ("arena", f"{built.layout.size:,}", "bytes, with the inputs and outputs"),
+            ("stack", f"{built.stack_bytes:,}", "bytes at most"),
+        ]
+        print_table(rows, "<><")

@@ -9,6 +9,7 @@ from scratchv.ir import BasicBlock, Function, Instruction, IRBuilder, OpCode, Va
 from scratchv.ir.expr import Dim, proves_le, round_up
 from scratchv.lowering.kernels.kernel import ALIGNMENT
 from scratchv.options import Options
+from scratchv.targets import Target
 
 
 @dataclass(eq=False)
@@ -18,6 +19,10 @@ class Allocation:
     first: int = 0  # the lifetime, as positions in the entry function
     last: int = 0
     offset: Dim = 0
+
+
+def arena_alignment(target: Target) -> int:
+    return 8 if target.microcontroller else ALIGNMENT
 
 
 def plan_memory(

@@ -5,42 +5,64 @@ from __future__ import annotations
 from dataclasses import replace
 
 from scratchv.ir.dtypes import DataType
-from scratchv.targets.target import DotProduct, Target
+from scratchv.targets.target import VPMADDWD, DotProduct, Target
 
 _VPDPBUSD = DotProduct("vpdpbusd", 4, DataType.UINT8, DataType.INT8)
-_VPMADDWD = DotProduct("vpmaddwd", 2, DataType.INT16, DataType.INT16)
 _SDOT = DotProduct("sdot", 4, DataType.INT8, DataType.INT8)
+_SMLAD = DotProduct("smlad", 4, DataType.INT8, DataType.INT8)  # two, on a word's even and odd bytes
 
 
 def describe(name: str, triple: str, cpu: str = "", features: str = "", abi: str = "") -> Target:
     """`features` must list what the CPU implies. An unknown architecture gets scalar code."""
-    architecture = triple.split("-")[0]
-    narrow = architecture.endswith(("32", "86")) or architecture.startswith(("thumb", "armv"))
-    target = Target(name, triple, cpu, features, abi, pointer_bits=32 if narrow else 64)
-    if architecture == "x86_64":
+    target = Target(name, triple, cpu, features, abi)
+    if target.family == "arm" or target.architecture.endswith(("32", "86")):
+        target = replace(target, pointer_bits=32, microcontroller=target.is_bare_metal)
+    if target.family == "x86_64":
         return _describe_x86(target)
-    if architecture in ("aarch64", "arm64"):
+    if target.family == "aarch64":
         dot = _SDOT if target.has("dotprod") else None
         return replace(target, vector_bytes=16, registers=32, has_fma=True, dot=dot)
-    if architecture.startswith("riscv"):
-        vector_bytes = 16 if target.has("v") else 0
-        return replace(target, vector_bytes=vector_bytes, registers=31, has_fma=target.has("f"))
+    if target.family == "riscv":
+        return _describe_riscv(target)
+    if target.family == "arm":
+        return _describe_arm(target)
     return target
+
+
+def _describe_riscv(target: Target) -> Target:
+    target = replace(target, has_fma=target.has("f"))
+    if target.has("v"):
+        return replace(target, vector_bytes=32, registers=15)  # in pairs; the first holds masks
+    return replace(target, registers=12 if target.has("e") else 28)  # all but zero, sp, gp and tp
+
+
+def _describe_arm(target: Target) -> Target:
+    """Scalar even with NEON, which on 32-bit Arm flushes subnormal numbers to zero."""
+    thumb1 = target.architecture.startswith("thumb") and not target.has("thumb2")
+    return replace(
+        target,
+        registers=8 if thumb1 else 14,  # all but sp and pc
+        has_fma=target.has("vfp4d16sp"),
+        dot=_SMLAD if target.has("dsp") and target.has("v6") and not thumb1 else None,
+    )
 
 
 def _describe_x86(target: Target) -> Target:
     if all(map(target.has, ("avx512f", "avx512bw", "avx512vl", "avx512dq"))):
-        dot = _VPDPBUSD if target.has("avx512vnni") else _VPMADDWD
+        dot = _VPDPBUSD if target.has("avx512vnni") else VPMADDWD
         wide = replace(target, vector_bytes=64, registers=32, has_masks=True, l2_bytes=1 << 20)
         return replace(wide, has_fma=True, dot=dot)
     if target.has("avx2"):
-        dot = _VPDPBUSD if target.has("avxvnni") else _VPMADDWD
+        dot = _VPDPBUSD if target.has("avxvnni") else VPMADDWD
         return replace(target, vector_bytes=32, has_fma=target.has("fma"), dot=dot)
-    return replace(target, vector_bytes=16, dot=_VPMADDWD)
+    return replace(target, vector_bytes=16, dot=VPMADDWD)
 
 
 _V3 = "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+sse4.1"
 _V4 = f"{_V3},+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"
+_RV64GC = "+m,+a,+f,+d,+c"
+_M4 = "+v6,+thumb2,+dsp"
+_THUMB = "thumbv7em-unknown-none-eabi"
 
 TARGETS = {
     target.name: target
@@ -48,5 +70,11 @@ TARGETS = {
         describe("x86-64-v3", "x86_64-unknown-linux-gnu", "x86-64-v3", _V3),
         describe("x86-64-v4", "x86_64-unknown-linux-gnu", "x86-64-v4", _V4),
         describe("aarch64", "aarch64-unknown-linux-gnu", "generic", "+neon"),
+        describe("rv32imc", "riscv32-unknown-elf", "generic-rv32", "+m,+c", "ilp32"),
+        describe("rv32imafc", "riscv32-unknown-elf", "generic-rv32", "+m,+a,+f,+c", "ilp32f"),
+        describe("rv64gc", "riscv64-unknown-elf", "generic-rv64", _RV64GC, "lp64d"),
+        describe("rv64gcv", "riscv64-unknown-elf", "generic-rv64", f"{_RV64GC},+v", "lp64d"),
+        describe("cortex-m4", _THUMB, "cortex-m4", f"{_M4},-fpregs"),
+        describe("cortex-m4f", f"{_THUMB}hf", "cortex-m4", f"{_M4},+vfp4d16sp"),
     )
 }

@@ -7,6 +7,14 @@ from typing import NamedTuple
 
 from scratchv.ir.dtypes import DataType
 
+_FAMILIES = (
+    (("x86_64", "amd64"), "x86_64"),
+    (("aarch64", "arm64"), "aarch64"),
+    (("arm", "thumb"), "arm"),
+    (("riscv",), "riscv"),
+)
+_NO_SYSTEM = frozenset({"none", "unknown", "elf", "eabi", "eabihf", "esp"})
+
 
 class DotProduct(NamedTuple):
     """The instruction that `dot_add` becomes: `group` products summed into each i32 lane."""
@@ -15,6 +23,9 @@ class DotProduct(NamedTuple):
     group: int
     activation: DataType
     weight: DataType
+
+
+VPMADDWD = DotProduct("vpmaddwd", 2, DataType.INT16, DataType.INT16)
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,31 @@ class Target:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     microcontroller: bool = False  # no caches, and RAM is the scarce thing
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.split("-")[0]
+
+    @property
+    def family(self) -> str:
+        """One name for an architecture's spellings and versions."""
+        for prefixes, family in _FAMILIES:
+            if self.architecture.startswith(prefixes):
+                return family
+        return self.architecture
+
+    @property
+    def is_bare_metal(self) -> bool:
+        return all(part in _NO_SYSTEM for part in self.triple.split("-")[1:])
+
+    @property
+    def is_elf(self) -> bool:
+        return not any(part in self.triple for part in ("apple", "darwin", "windows", "wasm"))
+
+    @property
+    def dot_products(self) -> tuple[DotProduct, ...]:
+        """Best first. Every x86 also has the 16-bit one."""
+        return tuple(filter(None, (self.dot, VPMADDWD if self.family == "x86_64" else None)))
 
     def lanes(self, dtype: DataType) -> int:
         return max(1, self.vector_bytes // dtype.bytes)

@@ -1,20 +1,35 @@
-"""A model as the text of one level of the compiler."""
+"""A model as files: an object with its header, or the text of one level of the compiler."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from scratchv import pipeline
-from scratchv.backends.llvm.emit import emit_module
-from scratchv.backends.llvm.machine import to_assembly
+from scratchv.backends.arena_layout import is_static, require_static
+from scratchv.backends.llvm.listing import assembly_listing, llvm_listing
+from scratchv.backends.llvm.object_file import ObjectFile, build_object
 from scratchv.ir import Program
 from scratchv.ir.files import encode_program
+from scratchv.ir.interface import Interface
 from scratchv.options import Options
 
 
-def emit_level(program: Program, options: Options, level: str) -> tuple[str, bytes]:
-    """The file's suffix and content. `level` is one that `pipeline.lower` knows, llvm or asm."""
-    if level not in ("llvm", "asm"):
-        return ".sv", encode_program(pipeline.lower(program, options, until=level), ".sv")
-    text = emit_module(pipeline.lower(program, options), options.target).text
+def emit_object(program: Program, options: Options, name: str) -> ObjectFile:
+    require_static(Interface.of(program))
+    options = replace(options, threads=1, standalone=True)
+    return build_object(pipeline.lower(program, options), options.target, name)
+
+
+def emit_level(
+    program: Program, options: Options, level: str, name: str = "model"
+) -> tuple[str, bytes]:
+    """The file's suffix and content. `level` is one that `pipeline.lower` knows, llvm or asm.
+
+    Where the program could become an object file, this is a level of that very compilation.
+    """
+    options = replace(options, standalone=options.threads == 1 and is_static(Interface.of(program)))
     if level == "llvm":
-        return ".ll", text.encode()
-    return ".s", to_assembly(text, options.target).encode()
+        return ".ll", llvm_listing(pipeline.lower(program, options), options, name).encode()
+    if level == "asm":
+        return ".s", assembly_listing(pipeline.lower(program, options), options, name).encode()
+    return ".sv", encode_program(pipeline.lower(program, options, until=level), ".sv")

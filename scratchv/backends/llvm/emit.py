@@ -11,7 +11,7 @@ Constant buffers are external symbols, and so are the two hooks, which get the c
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from scratchv.backends.llvm.arithmetic import ELEMENTWISE
@@ -44,11 +44,24 @@ def emit_module(
     program: Program, target: Target, profile: bool = False, debug: bool = False
 ) -> LLVMModule:
     """With `debug`, instructions carry their origins as line numbers, through to assembly."""
-    return _ModuleEmitter(program, target, profile, debug).emit()
+    return ModuleEmitter(program, target, profile, debug).emit()
 
 
-class _ModuleEmitter:
-    def __init__(self, program: Program, target: Target, profile: bool, debug: bool) -> None:
+def _attributes(target: Target) -> list[str]:
+    """Without these, LLVM calls the C library and the unwinder, and halves 512-bit vectors."""
+    probe = '"probe-stack"="inline-asm"' if "windows" in target.triple else '"no-stack-arg-probe"'
+    attributes = ["nounwind", '"no-builtins"', probe]
+    if target.vector_bytes == 64:
+        attributes += ['"min-legal-vector-width"="512"', '"prefer-vector-width"="512"']
+    return attributes
+
+
+class ModuleEmitter:
+    """`_address_of`, `_globals` and `_exports` decide how the module meets the outside."""
+
+    def __init__(
+        self, program: Program, target: Target, profile: bool, debug: bool = False
+    ) -> None:
         self.program, self.profile, self.debug = program, profile, debug
         self.out = Writer(target)
         self.module = LLVMModule()
@@ -63,34 +76,38 @@ class _ModuleEmitter:
         self.metadata: list[str] = []
         self.lines_by_origin: dict[str, int] = {"": 0}
         self.calls = 0
+        self.attributes = _attributes(target)
 
     def emit(self) -> LLVMModule:
         out, target = self.out, self.out.target
         for function in self.program.functions:
             self._function(function)
         out.suffix = ""
-        for function in self.launched:
-            self._task_adapter(function)
-        self._run_function()
-        head = [f"target triple = {quoted(target.triple)}"]
-        head += [f"@{name} = external constant i8" for name in self.module.constants]
+        self._exports()
+        head = [f"target triple = {quoted(target.triple)}", *self._globals()]
         if out.zero_bytes:
-            head.append(
-                f"{ZEROS} = private constant [{out.zero_bytes} x i8] zeroinitializer, align 64"
-            )
-        # Without these, LLVM calls the C library and the unwinder, and halves 512-bit vectors.
-        attributes = 'nounwind "no-builtins" "no-stack-arg-probe"'
-        if target.vector_bytes == 64:
-            attributes += ' "min-legal-vector-width"="512" "prefer-vector-width"="512"'
-        if "windows" in target.triple:
-            attributes = attributes.replace('"no-stack-arg-probe"', '"probe-stack"="inline-asm"')
+            zeros = f"[{out.zero_bytes} x i8] zeroinitializer, align {max(target.vector_bytes, 8)}"
+            head.append(f"{ZEROS} = private constant {zeros}")
         tail = [
             *out.declarations.values(),
-            f"attributes #0 = {{ {attributes} }}",
+            f"attributes #0 = {{ {' '.join(self.attributes)} }}",
             *self._debug_tail(),
         ]
         self.module.text = "\n".join([*head, "", *out.lines, *tail, ""])
         return self.module
+
+    def _address_of(self, array: Array) -> Operand:
+        name = self.symbols.setdefault(id(array), f"sv_constant_{len(self.symbols)}")
+        self.module.constants[name] = array
+        return Operand("ptr", 0, f"@{name}")
+
+    def _globals(self) -> Iterator[str]:
+        return (f"@{name} = external constant i8" for name in self.module.constants)
+
+    def _exports(self) -> None:
+        for function in self.launched:
+            self._task_adapter(function)
+        self._run_function()
 
     def _return_type(self, function: Function) -> str:
         if function is self.program.entry:
@@ -171,11 +188,9 @@ class _ModuleEmitter:
 
     def _constant(self, op: Instruction) -> Operand:
         array = op.attrs["value"]
-        if not op.attrs["buffer"]:
-            return self.out.literal(array, op.result.dtype)
-        name = self.symbols.setdefault(id(array), f"sv_constant_{len(self.symbols)}")
-        self.module.constants[name] = array
-        return Operand("ptr", 0, f"@{name}")
+        if op.attrs["buffer"]:
+            return self._address_of(array)
+        return self.out.literal(array, op.result.dtype)
 
     def _return(self, function: Function, operands: Sequence[Operand]) -> None:
         type_ = self._return_type(function)

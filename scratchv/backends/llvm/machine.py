@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from scratchv.errors import InternalError, UnsupportedError
+from scratchv.backends.llvm import codegen
+from scratchv.errors import InternalError
 from scratchv.targets import Target, describe
-
-
-@cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
 
 
 def _host_cache_bytes(level: int) -> int | None:
@@ -49,43 +45,51 @@ def host_target() -> Target:
     )
 
 
-@contextmanager
-def _loaded(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
-    """A target machine and a verified module. LLVM aborts the process on bad IR, so check first."""
-    _initialize()
+def has_back_end(triple: str) -> bool:
+    codegen.initialize()
     try:
-        backend = llvm.Target.from_triple(target.triple)
-    except RuntimeError:
-        raise UnsupportedError(f"LLVM has no back end for the triple {target.triple}") from None
-    machine = backend.create_target_machine(
-        cpu=target.cpu,
-        features=target.features,
-        opt=2,
-        reloc="static" if target.microcontroller else "pic",
+        llvm.Target.from_triple(triple)
+    except (RuntimeError, UnicodeError):
+        return False
+    return True
+
+
+def _settings_of(target: Target) -> codegen.Settings:
+    fixed_addresses = target.microcontroller and target.is_bare_metal
+    return codegen.Settings(
+        target.triple,
+        target.cpu,
+        target.features,
+        target.abi,
+        reloc="static" if fixed_addresses else "pic",
         codemodel="medium" if target.triple.startswith("riscv64") else "small",
-        abiname=target.abi,
     )
-    # The global context would keep every module's types and constants for ever.
-    with machine, llvm.create_context() as context:
-        try:
-            module = llvm.parse_assembly(text, context)
-        except RuntimeError as error:
-            raise InternalError(f"ScratchV wrote LLVM IR that does not parse: {error}") from None
-        with module:
-            module.data_layout = str(machine.target_data)
-            try:
-                module.verify()
-            except RuntimeError as error:
-                raise InternalError(f"ScratchV wrote invalid LLVM IR: {error}") from None
-            yield machine, module
+
+
+def _generate(product: codegen.Product, text: str, target: Target) -> bytes:
+    try:
+        return codegen.generate(product, text, _settings_of(target))
+    except RuntimeError as error:
+        raise InternalError(f"LLVM refused what ScratchV wrote: {error}") from None
 
 
 def to_object(text: str, target: Target) -> bytes:
-    """No optimisation pipeline runs: lowering has already hoisted, shared and vectorised."""
-    with _loaded(text, target) as (machine, module):
-        return bytes(machine.emit_object(module))
+    return _generate("object", text, target)
 
 
 def to_assembly(text: str, target: Target) -> str:
-    with _loaded(text, target) as (machine, module):
-        return str(machine.emit_assembly(module))
+    return _generate("assembly", text, target).decode()
+
+
+class Outcome(NamedTuple):
+    output: bytes | None  # None if LLVM gave up
+    diagnostics: str
+
+
+def generate_apart(product: codegen.Product, text: str, target: Target) -> Outcome:
+    """Runs LLVM in a process of its own, which it may abort and whose warnings can be read."""
+    command = [sys.executable, "-P", codegen.__file__, product, *_settings_of(target)]
+    # The child must find the llvmlite that this process found.
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    done = subprocess.run(command, input=text.encode(), capture_output=True, env=environment)
+    return Outcome(None if done.returncode else done.stdout, done.stderr.decode(errors="replace"))

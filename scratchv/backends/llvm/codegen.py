@@ -1,0 +1,62 @@
+"""One run of LLVM. This file is also a script, so it imports nothing of ScratchV's.
+
+python codegen.py PRODUCT SETTINGS... < module.ll > result
+"""
+
+from __future__ import annotations
+
+import sys
+from functools import cache
+from typing import Literal, NamedTuple, cast
+
+import llvmlite.binding as llvm
+
+Product = Literal["object", "assembly", "optimized"]
+
+
+class Settings(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+    abi: str
+    reloc: str
+    codemodel: str
+
+
+@cache
+def initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def generate(product: Product, text: str, settings: Settings) -> bytes:
+    """Machine code takes no optimisation pipeline: lowering has hoisted, shared and vectorised."""
+    initialize()
+    machine = llvm.Target.from_triple(settings.triple).create_target_machine(
+        cpu=settings.cpu,
+        features=settings.features,
+        opt=2,
+        reloc=settings.reloc,
+        codemodel=settings.codemodel,
+        abiname=settings.abi,
+    )
+    # The global context would keep every module's types and constants for ever.
+    with machine, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.data_layout = str(machine.target_data)
+        module.verify()  # LLVM aborts the process on bad IR
+        if product == "object":
+            return bytes(machine.emit_object(module))
+        if product == "assembly":
+            return str(machine.emit_assembly(module)).encode()
+        passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+        passes.getModulePassManager().run(module, passes)
+        return str(module).encode()
+
+
+if __name__ == "__main__":
+    try:
+        source = sys.stdin.buffer.read().decode()
+        result = generate(cast(Product, sys.argv[1]), source, Settings(*sys.argv[2:]))
+    except RuntimeError as error:
+        sys.exit(f"error: {error}")
+    sys.stdout.buffer.write(result)

@@ -1,0 +1,114 @@
+"""Describing the machine behind any LLVM triple, CPU and features, by asking LLVM itself."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from scratchv.backends.llvm.codegen import Product
+from scratchv.backends.llvm.machine import generate_apart, has_back_end, host_target
+from scratchv.backends.llvm.writer import quoted
+from scratchv.errors import InputError, UnsupportedError
+from scratchv.targets import TARGETS, Target, describe
+
+# The features that `describe` and the lowering ask about.
+_DECIDING_FEATURES = {
+    "x86_64": "sse4.1 avx avx2 f16c fma avxvnni avx512f avx512bw avx512dq avx512vl avx512vnni",
+    "aarch64": "neon dotprod",
+    "arm": "v6 thumb2 dsp vfp2sp vfp2 vfp4d16sp",
+    "riscv": "e m f d v",
+}
+_SMALL_FUNCTION = "define i32 @f(i32 %x) nounwind {\n  ret i32 %x\n}\n"
+
+
+def resolve_target(name: str, cpu: str = "", features: str = "", abi: str = "") -> Target:
+    """`name` is a named target, which the other arguments then adjust, or a triple."""
+    named = host_target() if name == "host" else TARGETS.get(name)
+    if named and not (cpu or features or abi):
+        return named
+    if named:
+        inherited = "" if cpu else named.features
+        return _probe(named.triple, cpu or named.cpu, f"{inherited},{features}", abi or named.abi)
+    if "-" not in name or not has_back_end(name):
+        raise InputError(
+            f"there is no target {name!r}; there are: host, {', '.join(TARGETS)}, "
+            "and LLVM's triples, such as thumbv8m.main-none-eabihf"
+        )
+    return _probe(_with_vendor(name), cpu, features, abi)
+
+
+def _with_vendor(triple: str) -> str:
+    """LLVM reads the parts by position, and would take `none-eabihf` for a vendor and a system."""
+    architecture, *rest = triple.split("-")
+    if rest[-1].startswith("eabi") and len(rest) < 3:
+        rest = ["unknown", "none", rest[-1]]
+    elif rest[0] in ("none", "linux", "windows", "elf"):
+        rest.insert(0, "unknown")
+    return "-".join([architecture, *rest])
+
+
+def _probe(triple: str, cpu: str, features: str, abi: str) -> Target:
+    """Raises an error for whatever LLVM would warn about, ignore or abort on."""
+    listed = [feature.strip() for feature in features.split(",") if feature.strip()]
+    for word in (triple, cpu, abi, *listed):
+        if not re.fullmatch(r"[\w.+-]*", word, re.ASCII) or word.lstrip("+") in ("help", "cpuhelp"):
+            raise InputError(f"{word!r} is not the name of a triple, a CPU, a feature or an ABI")
+    listed = [feature if feature[0] in "+-" else f"+{feature}" for feature in listed]
+    name = f"{triple} ({cpu})" if cpu else triple
+    given = Target(name, triple, cpu, ",".join(listed), abi)
+
+    answer = _ask("optimized", _inlining_questions(given), given)
+    implied = [f"+{feature}" for feature in _candidates(given) if f'@"has {feature}"' not in answer]
+    kept = [f for f in listed if f[1:] not in _candidates(given) or f[0] == "-" or f in implied]
+    target = describe(name, triple, cpu, ",".join(dict.fromkeys(kept + implied)), abi)
+    target = replace(target, abi=abi or _usual_abi(target), pointer_bits=_pointer_bits(answer))
+    _ask("object", f"target triple = {quoted(triple)}\n{_SMALL_FUNCTION}", target)
+    return target
+
+
+def _candidates(target: Target) -> list[str]:
+    return _DECIDING_FEATURES.get(target.family, "").split()
+
+
+def _inlining_questions(target: Target) -> str:
+    """LLVM inlines a function that wants one more feature only if the caller has it already."""
+
+    def attributes(*extra: str) -> str:
+        features = ",".join(filter(None, (target.features, *extra)))
+        return f'nounwind "target-cpu"="{target.cpu}" "target-features"="{features}"'
+
+    lines = [f"target triple = {quoted(target.triple)}", "declare void @opaque(i32)"]
+    for number, feature in enumerate(_candidates(target)):
+        lines += [
+            f'define internal void @"has {feature}"() {attributes(f"+{feature}")} {{',
+            f"  call void @opaque(i32 {number})\n  ret void\n}}",
+            f"define void @ask{number}() {attributes()} {{",
+            f'  call void @"has {feature}"()\n  ret void\n}}',
+        ]
+    return "\n".join([*lines, _SMALL_FUNCTION])
+
+
+def _ask(product: Product, text: str, target: Target) -> str:
+    output, diagnostics = generate_apart(product, text, target)
+    if output is None or diagnostics:
+        reason = diagnostics.strip().partition("\n")[0] or "it crashed"
+        reason = re.sub(r"^(LLVM ERROR|error): | \(ignoring [\w-]+\)", "", reason)
+        raise InputError(f"LLVM cannot compile for {target.name}: {reason}")
+    return output.decode(errors="replace")
+
+
+def _pointer_bits(module: str) -> int:
+    layout = re.search(r'target datalayout = "(.*)"', module)
+    parts = layout[1].split("-") if layout else []
+    bits = next((int(part.split(":")[1]) for part in parts if part.startswith("p:")), 64)
+    if "E" in parts or bits not in (32, 64):
+        raise UnsupportedError("ScratchV compiles for little-endian machines of 32 or 64 bits only")
+    return bits
+
+
+def _usual_abi(target: Target) -> str:
+    """RISC-V's toolchains pass floats in the widest registers that the CPU has."""
+    if target.family != "riscv":
+        return ""
+    base = "ilp32" if target.pointer_bits == 32 else "lp64"
+    return base + next((letter for letter in "edf" if target.has(letter)), "")

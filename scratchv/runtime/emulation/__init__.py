@@ -1,0 +1,1 @@
+"""Running an object file for another CPU: linked with a bare-metal harness, under QEMU."""
