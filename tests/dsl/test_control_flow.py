@@ -48,7 +48,8 @@ SIGNS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
             3,
         ),
         (
-            "for i = 0, 9 | for j = 0, 9 | if (i * j == x) | return i | endif | endfor | endfor | return -1",
+            "for i = 0, 9 | for j = 0, 9 | if (i * j == x) | return i | endif"
+            "| endfor | endfor | return -1",
             {"x": 12},
             2,
         ),

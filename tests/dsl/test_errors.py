@@ -86,7 +86,7 @@ def test_layout_of_an_error():
         (f"{TYPED}return [i: 3] => v[i] / sum(v)", "`sum` takes whole tensors"),
         (f"{TYPED}return [i: 2] => m[i]", "takes 2 indices, not 1"),
         pytest.param("if (a < b)|" * 33, "33:1: blocks nest more than 32 deep", id="blocks"),
-        pytest.param(f"return {'(' * 5000}x{')' * 5000}", "nest more than 64", id="brackets"),
+        pytest.param(f"y = {'(' * 5000}x{')' * 5000}", "nest more than 64", id="brackets"),
         pytest.param(f"return {'relu(' * 64}x{')' * 64}", "nest more than 64", id="calls"),
     ],
 )

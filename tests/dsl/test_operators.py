@@ -142,6 +142,8 @@ def test_conv(x, flat):
             "index: f32",
         ),
         ("结果 = add(α, संख्या) | return 结果", {}, "α: f32, संख्या: f32", "结果: f32"),  # noqa: RUF001
+        ("return(x)", {}, "x: f32", "x: f32"),
+        ("return (x, y)", {}, "x: f32, y: f32", "x: f32, y: f32"),
         ("# nothing", {}, "", ""),
         ("return", {}, "", ""),
     ],

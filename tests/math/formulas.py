@@ -1,8 +1,11 @@
 """Runs an expansion on arrays, and measures it against a wider reference."""
 
 import math
+import re
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
@@ -13,6 +16,9 @@ from scratchv.targets import describe
 
 BARE = describe("bare", "riscv32-unknown-none-elf", features="+m")
 
+FLOATS = [np.float16, np.float32, np.float64]
+COUNT = 4000
+EXACT = {"floor": np.floor, "round": np.rint, "sqrt": np.sqrt, "rem": np.fmod}
 REFERENCES = {
     "exp": np.exp,
     "log": np.log,
@@ -99,3 +105,43 @@ def power_samples(dtype, count):
         pairs += [special, (rng.uniform(-9, 9, count), rng.integers(-20, 20, count) / 2)]
         pairs += [(random_bits(dtype, count, 3), random_bits(dtype, count, 4))]
         return [np.concatenate([p[side].ravel().astype(dtype) for p in pairs]) for side in (0, 1)]
+
+
+def arguments_for(name, dtype):
+    if name == "pow":
+        return power_samples(dtype, COUNT)
+    if name not in EXACT:
+        x = samples(dtype, COUNT)
+        periodic = name in ("sin", "cos") and dtype == np.float64
+        return [x[~(np.isfinite(x) & (abs(x) > 1e14))] if periodic else x]
+    x = np.concatenate([samples(dtype, 500), np.arange(-20, 20, 0.25, dtype)])
+    if name != "rem":
+        return [x]
+    special = np.meshgrid(*[special_values(dtype)] * 2)
+    y = np.random.default_rng(0).permutation(x)
+    return [np.append(x, special[0]), np.append(y, special[1])]
+
+
+def stated_error(name, dtype):
+    page = (Path(__file__).parents[2] / "docs/numerics.md").read_text(encoding="utf-8")
+    row = re.search(rf"^\| `{name}` \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|", page, re.MULTILINE)
+    return float(row[1 + FLOATS.index(dtype)])
+
+
+def assert_same_bits(found, expected):
+    np.testing.assert_array_equal(found, expected, strict=True)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
+
+
+def assert_as_stated(name, found, arguments):
+    dtype = arguments[0].dtype
+    if name in EXACT:
+        with np.errstate(all="ignore"):
+            assert_same_bits(found, EXACT[name](*arguments))
+        return
+    if dtype == np.float64 and np.finfo(np.longdouble).nmant <= 52:
+        pytest.skip("this machine has no float wider than f64")
+    error = ulps(found, reference(name, *arguments))
+    worst = error.argmax()
+    assert error[worst] <= stated_error(name, dtype), (name, [array[worst] for array in arguments])

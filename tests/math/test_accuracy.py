@@ -1,8 +1,5 @@
 """The errors that docs/numerics.md states, against NumPy in a wider type."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -13,57 +10,27 @@ from scratchv.ir.opcodes import OpCode
 from scratchv.lowering.math import expand_math
 from scratchv.targets import describe
 from tests.math import formulas
-from tests.math.formulas import BARE, REFERENCES, interpreted, reference, ulps, unfused
-
-FLOATS = [np.float16, np.float32, np.float64]
-COUNT = 4000
-EXACT = {"floor": np.floor, "round": np.rint, "sqrt": np.sqrt, "rem": np.fmod}
+from tests.math.formulas import (
+    BARE,
+    COUNT,
+    EXACT,
+    FLOATS,
+    REFERENCES,
+    assert_same_bits,
+    interpreted,
+    unfused,
+)
 
 evaluators = pytest.mark.parametrize("evaluate", [interpreted, unfused])
 widths = pytest.mark.parametrize("dtype", FLOATS)
 
 
-def stated_error(name, dtype):
-    page = (Path(__file__).parents[2] / "docs/numerics.md").read_text(encoding="utf-8")
-    row = re.search(rf"^\| `{name}` \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|", page, re.MULTILINE)
-    return float(row[1 + FLOATS.index(dtype)])
-
-
-def assert_same_bits(found, expected):
-    np.testing.assert_array_equal(found, expected, strict=True)
-    numbers = ~np.isnan(expected)
-    np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
-
-
 @evaluators
 @widths
-@pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.parametrize("name", [*REFERENCES, *EXACT])
 def test_error_is_within_what_the_manual_states(name, dtype, evaluate):
-    if dtype == np.float64 and np.finfo(np.longdouble).nmant <= 52:
-        pytest.skip("this machine has no float wider than f64")
-    if name == "pow":
-        arguments = formulas.power_samples(dtype, COUNT)
-    else:
-        x = formulas.samples(dtype, COUNT)
-        periodic = name in ("sin", "cos") and dtype == np.float64
-        arguments = [x[~(np.isfinite(x) & (abs(x) > 1e14))] if periodic else x]
-    error = ulps(evaluate(name, *arguments), reference(name, *arguments))
-    worst = error.argmax()
-    assert error[worst] <= stated_error(name, dtype), [array[worst] for array in arguments]
-
-
-@evaluators
-@widths
-@pytest.mark.parametrize("name", EXACT)
-def test_exact_operations_match_bit_for_bit(name, dtype, evaluate):
-    x = np.concatenate([formulas.samples(dtype, 500), np.arange(-20, 20, 0.25, dtype)])
-    arguments = [x]
-    if name == "rem":
-        special = np.meshgrid(*[formulas.special_values(dtype)] * 2)
-        y = np.random.default_rng(0).permutation(x)
-        arguments = [np.append(x, special[0]), np.append(y, special[1])]
-    with np.errstate(all="ignore"):
-        assert_same_bits(evaluate(name, *arguments), EXACT[name](*arguments))
+    arguments = formulas.arguments_for(name, dtype)
+    formulas.assert_as_stated(name, evaluate(name, *arguments), arguments)
 
 
 @evaluators
@@ -100,7 +67,7 @@ def test_bounded_functions_never_pass_one(name, dtype, evaluate):
 @evaluators
 def test_f32_sine_near_its_zeros(evaluate):
     x = np.array([16367173 * 2.0**73, 16573937 * 2.0**-15, 10741887 * 2.0**12], np.float32)
-    assert ulps(evaluate("sin", x), reference("sin", x)).max() <= stated_error("sin", np.float32)
+    formulas.assert_as_stated("sin", evaluate("sin", x), [x])
 
 
 def test_masked_exponentials_meet_no_subnormal():

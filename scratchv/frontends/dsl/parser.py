@@ -61,6 +61,11 @@ class _Builder(Transformer[Token, Any]):
         return syntax.Declare(_at(name), _name(name), _name(dtype), shape or [])
 
     def return_(self, word: Token, values: list[Expression] | None = None) -> Statement:
+        match values:  # `return (x)` and `return (a, b)`
+            case [syntax.Chain(first=only, links=[])]:
+                values = [only]
+            case [syntax.Items(items=items, parenthesised=True)]:
+                values = items
         return syntax.Return(_at(word), values or [])
 
     def for_(self, word: Token, counter: Token, start: Expression, stop: Expression) -> Statement:
@@ -120,7 +125,7 @@ class _Builder(Transformer[Token, Any]):
 
     def group(self, bracket: Token, items: list[Expression]) -> Expression:
         if len(items) > 1:
-            return self.items(bracket, items)
+            return syntax.Items(_at(bracket), items, parenthesised=True)
         return syntax.Chain(_at(bracket), items[0], [])
 
     def items(self, bracket: Token, items: list[Expression] | None = None) -> Expression:

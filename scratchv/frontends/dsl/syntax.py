@@ -50,6 +50,7 @@ class Items(Node):
     """A list of sizes, or of numbers."""
 
     items: list[Expression]
+    parenthesised: bool = False
 
 
 @dataclass(eq=False)
