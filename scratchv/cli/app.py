@@ -15,6 +15,7 @@ from scratchv.cli.bench import bench
 from scratchv.cli.compile import compile
 from scratchv.cli.inspect import inspect
 from scratchv.cli.opt import OPT_SETTINGS, opt
+from scratchv.cli.process import prepare_process
 from scratchv.cli.run import run
 from scratchv.cli.verify import verify
 from scratchv.errors import ScratchVError
@@ -57,6 +58,8 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0, 1 for a bad input or a failed check, or 2 for bad usage."""
+    if arguments is None:
+        prepare_process()
     try:
         app(arguments, prog_name="scratchv")
     except ScratchVError as error:

@@ -120,6 +120,22 @@ def check_each(original: Program, inputs: Mapping[str, Array], tolerance: float)
     return instrument
 
 
+def with_larger_integers(program: Program, inputs: dict[str, Array], seed: int) -> dict[str, Array]:
+    """Random indices are 0 or 1, which hides faults. Tries larger ones on the program."""
+    random = np.random.default_rng(seed)
+    larger = {
+        name: random.integers(2, 100, array.shape, array.dtype)
+        for name, array in inputs.items()
+        if array.dtype.kind in "iu" and array.itemsize >= 4
+    }
+    try:
+        if larger:
+            Interpreter(program).run(inputs | larger)
+    except ScratchVError:
+        return inputs
+    return inputs | larger
+
+
 def _answers(program: Program, inputs: Mapping[str, Array]) -> dict[str, Array]:
     interpreter = Interpreter(program)
     answers = {f'the output "{name}"': array for name, array in interpreter.run(inputs).items()}

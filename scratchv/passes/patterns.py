@@ -137,8 +137,9 @@ def _rewrite(
         if answer is not None and (values := _checked(op, answer, rule)) is not None:
             _replace(op, values, _built_since(mark, op), work)
             return rule
-    if op.previous is not mark:
-        work.erase_dead(_built_since(mark, op))
+        if op.previous is not mark:  # not a change, so nothing is revisited
+            for unused in filter(is_dead, reversed(_built_since(mark, op))):
+                unused.erase()
     return None
 
 

@@ -36,6 +36,13 @@ def parse_pipeline(text: str) -> list[Step]:
     return steps
 
 
+def parse_flag(flag: str) -> Step:
+    """Reads `--name`, or `--name=option=value ...`."""
+    name, _, settings = flag.removeprefix("--").partition("=")
+    find_pass(name)
+    return parse_pipeline(f"{name}{{{settings.strip('{}')}}}" if settings else name)[0]
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text

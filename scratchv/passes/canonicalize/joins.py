@@ -11,6 +11,9 @@ from scratchv.ir.ops.window import Window
 from scratchv.passes.facts import uniform_value
 from scratchv.passes.patterns import pattern
 
+# A chain that other rules uncover link by link would otherwise be copied again at each link.
+_MOST_INNER_PARTS = 16
+
 
 @pattern(OpCode.CONCAT)
 def drop_empty_parts(op: Instruction, build: IRBuilder) -> Value | None:
@@ -23,7 +26,7 @@ def drop_empty_parts(op: Instruction, build: IRBuilder) -> Value | None:
 def _is_inner_concat(value: Value) -> bool:
     """Whether it is a concatenation that is read once, by another along the same axis."""
     inner = value.produced_by(OpCode.CONCAT)
-    if inner is None or value.user_count != 1:
+    if inner is None or value.user_count != 1 or len(inner.operands) > _MOST_INNER_PARTS:
         return False
     (outer,) = value.users
     alike = (outer.opcode, outer.attrs, outer.block) == (inner.opcode, inner.attrs, inner.block)
@@ -32,7 +35,7 @@ def _is_inner_concat(value: Value) -> bool:
 
 @pattern(OpCode.CONCAT)
 def flatten_concats(op: Instruction, build: IRBuilder) -> Value | None:
-    """Nested concatenations are one. The outermost takes in the whole tree, in linear time."""
+    """Nested concatenations are one. The outermost takes in the whole tree at once."""
     if _is_inner_concat(op.result) or not any(map(_is_inner_concat, op.operands)):
         return None
     parts, pending = [], list(op.operands)

@@ -1,0 +1,182 @@
+"""`scratchv opt`: run passes, and watch what they do."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from scratchv.cli import arguments as arg
+from scratchv.cli.reports import print_json
+from scratchv.errors import InputError, ScratchVError
+
+if TYPE_CHECKING:
+    from scratchv.ir import Program
+    from scratchv.passes.instruments import Timing
+    from scratchv.passes.syntax import Step
+
+# A loaded file can add a pass, so the passes' flags are unknown until the command runs.
+OPT_SETTINGS = {"ignore_unknown_options": True}
+
+_ELEMENTS_IN_DUMPS = 16
+
+
+def _switch(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+def opt(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="FILE [--PASS[=OPTIONS]]...",
+            help="A model or IR (- is standard input), and the passes to run on it, in order.",
+        ),
+    ] = None,
+    pass_pipeline: Annotated[
+        str | None, typer.Option(help="As in program(inline,function(canonicalize,cse)).")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", readable=False, help="A .sv, .json or .svb file to write."),
+    ] = None,
+    load: arg.LoadOption = None,
+    list_passes: Annotated[bool, _switch("--list-passes", "List the passes and stop.")] = False,
+    before: Annotated[bool, _switch("--print-ir-before-all", "Print before each pass.")] = False,
+    after: Annotated[bool, _switch("--print-ir-after-all", "Print after each pass.")] = False,
+    diff: Annotated[bool, _switch("--print-ir-diff", "Print what each pass changed.")] = False,
+    verify_each: Annotated[bool, _switch("--verify-each", "Verify after each pass.")] = False,
+    check_each: Annotated[
+        bool, _switch("--check-each", "Name the first pass that changes the answer.")
+    ] = False,
+    tolerance: Annotated[
+        float, typer.Option(min=0, help="For --check-each, relative to the largest output.")
+    ] = 1e-4,
+    input_file: arg.InputOption = None,
+    seed: arg.SeedOption = 0,
+    timing: Annotated[bool, _switch("--timing", "Print each pass's time.")] = False,
+    as_json: arg.JsonOption = False,
+    shape: arg.ShapeOption = None,
+    target: arg.TargetOption = "host",
+    threads: Annotated[int, typer.Option(min=1, help="How many threads to plan for.")] = 1,
+) -> None:
+    """Run passes on a model or on IR, and print it."""
+    from scratchv import pipeline  # noqa: F401  (registers the compiler's own passes)
+    from scratchv.driver import find_target
+    from scratchv.ir import IRPrinter
+    from scratchv.options import Options
+    from scratchv.passes import instruments
+    from scratchv.passes.loading import load_extensions
+    from scratchv.runtime.interpreted import InterpretedExecutable
+    from scratchv.tools.samples import inputs_for
+
+    load_extensions(load or ())
+    if list_passes:
+        return _print_passes(as_json)
+    files = [word for word in words or () if not word.startswith("--")]
+    steps = _steps([word for word in words or () if word.startswith("--")], pass_pipeline)
+    if len(files) != 1:
+        _usage_error(f"opt takes one file; got {', '.join(files) or 'none'}")
+    shapes, options = arg.parse_shapes(shape), Options(find_target(target), threads)
+    program = _read(files[0], shapes)
+
+    render, write = IRPrinter(elide_over=_ELEMENTS_IN_DUMPS).format, sys.stderr.write
+    timings: list[Timing] = []
+    # A faulty pass is printed first, then verified, and only then interpreted.
+    watchers = []
+    if check_each:
+        inputs = inputs_for(InterpretedExecutable(program), shapes, input_file, seed)
+        if input_file is None:
+            inputs = instruments.with_larger_integers(program, inputs, seed)
+        watchers.append(instruments.check_each(program, inputs, tolerance))
+    if check_each or verify_each:
+        watchers.append(instruments.verify_each)
+    if before:
+        watchers.append(instruments.print_before(render, write))
+    if after:
+        watchers.append(instruments.print_after(render, write))
+    if diff:
+        watchers.append(instruments.print_diff(render, write))
+    if timing:
+        watchers.append(instruments.record_timings(timings))
+    instruments.run_watched(program, steps, options, watchers)
+    if timing:
+        _print_timings(timings, as_json)
+    _write(program, output)
+
+
+def _usage_error(message: str) -> NoReturn:
+    """Typer's own would rewrap the message, and so move its caret."""
+    print(f"error: {message}", file=sys.stderr)
+    raise typer.Exit(2)
+
+
+def _steps(flags: Sequence[str], pipeline: str | None) -> list[Step]:
+    from scratchv.passes.syntax import parse_flag, parse_pipeline
+
+    try:
+        steps = [parse_flag(flag) for flag in flags]
+        if steps and pipeline is not None:
+            raise InputError("give the passes as flags or as --pass-pipeline, not both")
+        return steps or parse_pipeline(pipeline or "")
+    except InputError as error:
+        _usage_error(str(error))
+
+
+def _read(file: str, shapes: dict[str, tuple[int, ...]] | None) -> Program:
+    from scratchv.api import load
+    from scratchv.ir import parse
+
+    if file != "-":
+        return load(file, shapes)
+    try:
+        text = sys.stdin.buffer.read().decode()
+    except UnicodeDecodeError:
+        raise InputError("standard input is not IR text in UTF-8") from None
+    return load(parse(text, "<stdin>"), shapes)
+
+
+def _write(program: Program, output: Path | None) -> None:
+    from scratchv.ir import IRPrinter, verify
+    from scratchv.ir.files import encode_program
+    from scratchv.passes import PassError
+    from scratchv.runtime.atomic import write_files
+
+    try:
+        verify(program)
+    except ScratchVError as error:
+        raise PassError(f"a pass left invalid IR; --verify-each tells which. {error}") from None
+    if output is None or str(output) == "-":
+        IRPrinter.print(program)
+    else:
+        write_files({output: encode_program(program, output.suffix or ".sv")})
+
+
+def _print_passes(as_json: bool) -> None:
+    from scratchv.passes.registry import PASSES
+
+    passes = [PASSES[name] for name in sorted(PASSES)]
+    if as_json:
+        rows = [
+            {"name": p.name, "scope": p.scope, "summary": p.summary, "options": p.defaults}
+            for p in passes
+        ]
+        return print_json(rows)
+    width = max(map(len, PASSES))
+    for found in passes:
+        print(f"--{found.name:{width}}  {found.scope:8}  {found.summary}")
+        for name, default in found.defaults.items():
+            print(f"    {name}={json.dumps(default)}")
+
+
+def _print_timings(timings: Sequence[Timing], as_json: bool) -> None:
+    if as_json:
+        return print(json.dumps([row._asdict() for row in timings], indent=2), file=sys.stderr)
+    lines = [f"{'ms':>10}  {'instructions':>12}  pass"]
+    lines += [f"{1e3 * row.seconds:10.2f}  {row.instructions:12,}  {row.name}" for row in timings]
+    lines.append(f"{1e3 * sum(row.seconds for row in timings):10.2f}  {'':12}  total")
+    print("\n".join(lines), file=sys.stderr)
