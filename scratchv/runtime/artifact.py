@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +14,8 @@ from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import Dim
 from scratchv.ir.interface import Interface
 from scratchv.runtime.memory import ALIGNMENT, address_of, allocate
+
+_WORTH_A_THREAD = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Artifact:
     kernels: tuple[Kernel, ...] | None = None  # set when the code reports to the profiler
 
     def aligned(self) -> Artifact:
-        """Unpickling puts the weights wherever it likes."""
+        """Unpickling, or reading a file, puts the weights wherever it likes."""
         if address_of(self.weights) % ALIGNMENT == 0:
             return self
         weights = allocate(self.weights.size, "the weights")
@@ -54,18 +58,34 @@ class Artifact:
         return replace(self, weights=weights)
 
 
-def pack_constants(constants: dict[str, Array]) -> tuple[Array, dict[str, int]]:
-    """Moves the arrays into one block, emptying `constants` so that each can be freed at once."""
+@contextmanager
+def packing(constants: dict[str, Array]) -> Iterator[tuple[Array, dict[str, int]]]:
+    """Yields one block and each array's offset in it. The block is filled once the `with` ends.
+
+    Another thread does that meanwhile, emptying `constants` so that each array is freed at once.
+    """
     offsets, end = {}, 0
     for name, array in constants.items():
         offsets[name] = end
         end += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
     block = allocate(end + ALIGNMENT, "the weights")
-    starts = [*offsets.values(), end]
-    for (name, start), following in zip(offsets.items(), starts[1:], strict=True):
-        array = constants.pop(name)
-        stop = start + array.nbytes
-        np.copyto(block[start:stop].view(array.dtype).reshape(array.shape), array)
-        block[stop:following] = 0
-    block[end:] = 0
-    return block, offsets
+
+    def fill() -> None:
+        for name in list(constants):
+            array, start = constants[name], offsets[name]
+            stop = start + array.nbytes
+            np.copyto(block[start:stop].view(array.dtype).reshape(array.shape), array)
+            block[stop : stop + -stop % ALIGNMENT] = 0
+            del constants[name]
+        block[end:] = 0
+
+    filler = threading.Thread(target=fill, name="scratchv-packing")
+    if end >= _WORTH_A_THREAD:
+        with suppress(RuntimeError):  # no thread to be had
+            filler.start()
+    try:
+        yield block, offsets
+    finally:
+        if filler.ident is not None:
+            filler.join()
+    fill()  # whatever is left

@@ -6,6 +6,7 @@ covers the key and all the rest, and is checked before anything is unpickled.
 
 from __future__ import annotations
 
+import mmap
 import os
 import pickle
 import struct
@@ -21,16 +22,16 @@ import numpy as np
 import xxhash
 
 from scratchv.errors import InputError
+from scratchv.ir.dtypes import Array
 from scratchv.runtime.artifact import Artifact
 from scratchv.runtime.atomic import DRAFT_PREFIX, replacing
-from scratchv.runtime.memory import allocate
+from scratchv.runtime.memory import ALIGNMENT
 
 _HEADER = struct.Struct("<16sQQ")  # checksum, bytes of the pickle, bytes of the weights
 _SUFFIX = ".svcache"
 _DEFAULT_MEGABYTES = 2048
 _MAX_ENTRIES = 1000
-_CHUNK = 512 << 10  # hashed while it is still in the CPU's cache
-_WRITE_BEHIND_BYTES = 8 << 20
+_LARGE_BYTES = 8 << 20
 _ABANDONED_SECONDS = 3600
 
 
@@ -75,7 +76,7 @@ class DiskCache:
         size = entry.artifact.weights.size
         if size > self.max_bytes:
             return
-        if size < _WRITE_BEHIND_BYTES:
+        if size < _LARGE_BYTES:
             self._write(key, entry)
             return
         with suppress(RuntimeError):  # no thread to be had
@@ -84,17 +85,17 @@ class DiskCache:
             ).start()
 
     def _write(self, key: str, entry: Entry) -> None:
-        weights = entry.artifact.weights.data
+        weights = entry.artifact.weights
         bare = replace(entry.artifact, weights=np.empty(0, np.uint8))
         pickled = pickle.dumps(replace(entry, artifact=bare))
-        checksum = xxhash.xxh3_128(key.encode() + pickled)
-        checksum.update(weights)
+        pickled += bytes(-(_HEADER.size + len(pickled)) % ALIGNMENT)  # so the weights can be mapped
+        checksum = _checksum(key, pickled, weights)
         with suppress(OSError):
             self.folder.mkdir(0o700, parents=True, exist_ok=True)  # entries hold machine code
             with replacing(self.folder / (key + _SUFFIX)) as file:
-                file.write(_HEADER.pack(checksum.digest(), len(pickled), len(weights)))
+                file.write(_HEADER.pack(checksum, len(pickled), len(weights)))
                 file.write(pickled)
-                file.write(weights)
+                file.write(weights.data)
             self._evict()
 
     def _evict(self) -> None:
@@ -119,22 +120,27 @@ def _is_abandoned(draft: os.DirEntry[str]) -> bool:
 
 
 def _read(path: Path, key: str) -> Entry | None:
-    """Copies the weights out: a mapped file would have small pages, and could change under us."""
+    """A large entry is mapped: that saves a copy, and processes share its pages."""
     with path.open("rb") as file:
-        header = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
-        expected, pickle_bytes, weight_bytes = _HEADER.unpack(header)
-        if _HEADER.size + pickle_bytes + weight_bytes != os.fstat(file.fileno()).st_size:
-            return None
-        pickled = file.read(pickle_bytes)
-        checksum = xxhash.xxh3_128(key.encode() + pickled)
-        weights = allocate(weight_bytes, "the weights")
-        for start in range(0, weight_bytes, _CHUNK):
-            chunk = weights.data[start : start + _CHUNK]
-            checksum.update(chunk[: file.readinto(chunk)])
-    if checksum.digest() != expected:
+        large = os.fstat(file.fileno()).st_size >= _LARGE_BYTES
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if large else file.read()
+    if len(data) < _HEADER.size:
+        return None
+    expected, pickle_bytes, weight_bytes = _HEADER.unpack_from(data)
+    if _HEADER.size + pickle_bytes + weight_bytes != len(data):
+        return None
+    rest = np.frombuffer(data, np.uint8, offset=_HEADER.size)
+    pickled, weights = rest[:pickle_bytes].tobytes(), rest[pickle_bytes:]
+    if _checksum(key, pickled, weights) != expected:
         return None
     entry: Entry = pickle.loads(pickled)
     return replace(entry, artifact=replace(entry.artifact, weights=weights))
+
+
+def _checksum(key: str, pickled: bytes, weights: Array) -> bytes:
+    checksum = xxhash.xxh3_128(f"{key} {len(pickled)} ".encode() + pickled)
+    checksum.update(weights.data)
+    return checksum.digest()
 
 
 def _user_folder() -> Path:

@@ -5,7 +5,7 @@ import numpy as np
 from scratchv.backends.llvm.machine import host_target, to_object
 from scratchv.ir import DataType, symbol
 from scratchv.ir.interface import Interface, Port
-from scratchv.runtime.artifact import Artifact, pack_constants
+from scratchv.runtime.artifact import Artifact, packing
 
 # `y` has the shape of `x`, and both are i64[n].
 _PROLOGUE = """
@@ -27,8 +27,8 @@ entry:
 def artifact(body, rest="", threads=1, arena_bytes=64, constants=None):
     shape = (symbol("n"),)
     ports = [(Port(name, DataType.INT64, shape),) for name in "xy"]
-    code = to_object(f"{_PROLOGUE}{body}\n  ret i32 0\n}}\n{rest}", host_target())
-    weights, offsets = pack_constants(dict(constants or {}))
+    with packing(dict(constants or {})) as (weights, offsets):
+        code = to_object(f"{_PROLOGUE}{body}\n  ret i32 0\n}}\n{rest}", host_target())
     return Artifact(Interface(*ports, (), arena_bytes), code, weights, offsets, (), threads)
 
 

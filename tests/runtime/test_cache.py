@@ -126,13 +126,16 @@ def test_the_least_recently_used_go_and_foreign_files_stay(tmp_path, entry):
     assert sorted(os.listdir(tmp_path)) == ["a.svcache", "c.svcache", "notes.txt"]
 
 
-def test_a_large_entry_is_written_behind_the_caller(tmp_path, entry, monkeypatch):
-    monkeypatch.setattr(cache, "_WRITE_BEHIND_BYTES", 1)
+def test_a_large_entry_is_written_behind_the_caller_and_mapped(tmp_path, entry, monkeypatch):
+    monkeypatch.setattr(cache, "_LARGE_BYTES", 1)
     DiskCache(tmp_path).store("key", entry)
     for thread in threading.enumerate():
         if thread.name == "scratchv-cache":
             thread.join()
-    assert DiskCache(tmp_path).load("key").artifact.code == entry.artifact.code
+    loaded = DiskCache(tmp_path).load("key").artifact
+    assert loaded.aligned() is loaded
+    (tmp_path / "key.svcache").unlink()
+    np.testing.assert_array_equal(loaded.weights, entry.artifact.weights)
 
 
 def test_a_place_that_cannot_be_written_is_no_error(tmp_path, monkeypatch, folder, compiles):

@@ -5,7 +5,7 @@ import pytest
 
 from scratchv.errors import InputError, InternalError
 from scratchv.ir import symbol
-from scratchv.runtime.artifact import pack_constants
+from scratchv.runtime.artifact import packing
 from scratchv.runtime.guarded import GuardedExecutable
 from scratchv.runtime.memory import address_of, allocate
 from scratchv.runtime.native import NativeExecutable
@@ -21,14 +21,16 @@ def test_blocks_are_aligned(size):
     assert size == 0 or block.ctypes.data % 64 == 0
 
 
-def test_constants_of_any_layout_are_packed_in_row_order():
+@pytest.mark.parametrize("length", [9, 2 << 20])
+def test_constants_of_any_layout_are_packed_in_row_order(length):
     arrays = {
         "transposed": np.arange(6, dtype=np.int16).reshape(2, 3).T,
         "empty": np.zeros((0, 3), np.float32),
-        "broadcast": np.broadcast_to(np.float64(2), (9,)),
+        "broadcast": np.broadcast_to(np.float64(2), (length,)),
         "scalar": np.array(True),
     }
-    block, offsets = pack_constants(dict(arrays))
+    with packing(dict(arrays)) as (block, offsets):
+        pass
     for name, array in arrays.items():
         assert offsets[name] % 64 == 0
         assert block[offsets[name] :][: array.nbytes].tobytes() == array.tobytes()
