@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from scratchv.ir.opcodes import OpCode
 from scratchv.ir.types import BasicBlock, Function, Instruction, Program, Value
 
 
@@ -47,4 +48,13 @@ def clone_program(program: Program) -> Program:
     copy = Program(dict(program.attrs))
     for function in program.functions:
         copy.add_function(clone_function(function))
+    return copy
+
+
+def clone_with_bodies(program: Program) -> Program:
+    """A copy with an entry, in which a function that had no blocks just returns."""
+    copy = clone_program(program)
+    for function in copy.functions or [copy.add_function(Function("main"))]:
+        if not function.basic_blocks:
+            function.new_block().insert(Instruction(OpCode.RETURN))
     return copy
