@@ -16,13 +16,15 @@ from scratchv.frontends.tflite.dynamic import settle
 from scratchv.frontends.tflite.graph import build_graphs
 from scratchv.frontends.tflite.inventory import refuse_blockers
 from scratchv.frontends.tflite.model import ABSENT, Model, Operator, Subgraph, Tensor
-from scratchv.frontends.tflite.node import Node, Operand, Variable
+from scratchv.frontends.tflite.node import Complex, Node, Operand, Variable
 from scratchv.frontends.tflite.registry import converter_for
 from scratchv.ir.dtypes import Array
 from scratchv.ir.interface import Interface, Port
 from scratchv.ir.limits import check_tensor_size
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.types import Program, Value
+
+_REARRANGING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE")
 
 
 def build_program(
@@ -43,10 +45,12 @@ class Importer:
         refuse_blockers(graph.subgraph for graph in self.graphs.values())
         self.build = RegionBuilder()
         self.state: dict[Variable, Value] = {}
+        self.is_initializing = True
         self._named: set[Value] = set()
 
     def program(self, inputs: Sequence[Port], values: Mapping[str, Array]) -> Program:
         first_state = state.initial_values(self)
+        self.is_initializing = False
         self.build = build = RegionBuilder()
         build.create_function()
         declared = tuple(ports.output_ports(self.graphs[0].subgraph))
@@ -58,8 +62,6 @@ class Importer:
             if port.name in values:
                 arguments[position] = build.constant(values[port.name], port.dtype)
         results = [value for value in self.inline(0, arguments) if isinstance(value, Value)]
-        if len(results) != len(declared):
-            raise ModelError("an output of the model is a resource handle")
         build.ret(*results, *self.state.values())
         _erase_unused_constants(build.program)
         return build.program
@@ -114,8 +116,11 @@ class Importer:
             for index in operator.inputs
         ]
         node = Node(self, subgraph, operator, operands)
-        made = converter_for(subgraph, operator)(node)
-        results = [made] if isinstance(made, Value | Variable) else list(made)
+        if operator.kind in _REARRANGING and any(isinstance(x, Complex) for x in operands):
+            results = self._convert_parts(subgraph, operator, operands)
+        else:
+            made = converter_for(subgraph, operator)(node)
+            results = [made] if isinstance(made, Operand) else list(made)
         if len(results) != len(node.outputs):
             raise ModelError(f"it gives {len(results)} results, but lists {len(node.outputs)}")
         for position, (tensor, result) in enumerate(zip(node.outputs, results, strict=True)):
@@ -124,6 +129,19 @@ class Importer:
                 check_tensor_size(result.dtype, result.shape, f"the tensor {tensor}")
                 results[position] = self._name(settle(self.build, result, tensor), tensor)
         return results
+
+    def _convert_parts(
+        self, subgraph: Subgraph, operator: Operator, operands: Sequence[Operand | None]
+    ) -> list[Operand]:
+        """Rearranges a complex tensor by rearranging each of its parts."""
+
+        def convert(part: int) -> Value:
+            parts = [x[part] if isinstance(x, Complex) else x for x in operands]
+            result = converter_for(subgraph, operator)(Node(self, subgraph, operator, parts))
+            assert isinstance(result, Value)
+            return result
+
+        return [Complex(convert(0), convert(1))]
 
     def _name(self, value: Value, tensor: Tensor) -> Value:
         """A value that several tensors share keeps its first name."""
@@ -134,11 +152,13 @@ class Importer:
 
 
 def _check_type(tensor: Tensor, operand: Operand) -> None:
-    if isinstance(operand, Variable):
-        if tensor.type_name != "RESOURCE":
-            raise ModelError(f"the tensor {tensor} is {tensor.type_name}, but gets a resource")
-    elif operand.dtype is not tensor.dtype:
-        raise ModelError(f"the tensor {tensor} is declared {tensor.dtype}, but gets {operand.type}")
+    if isinstance(operand, Value):
+        fits, found = operand.dtype is tensor.dtype, operand.dtype.name
+    else:
+        found = "RESOURCE" if isinstance(operand, Variable) else "COMPLEX64"
+        fits = tensor.type_name == found
+    if not fits:
+        raise ModelError(f"the tensor {tensor} is declared {tensor.type_name}, but gets {found}")
 
 
 def _erase_unused_constants(program: Program) -> None:

@@ -39,7 +39,14 @@ class Variable(NamedTuple):
         return Variable(f"subgraph {subgraph.index}, tensor {index}", subgraph.tensors[index].name)
 
 
-Operand: TypeAlias = Value | Variable
+class Complex(NamedTuple):
+    """The IR has no complex type, so such a tensor travels as its two parts."""
+
+    real: Value
+    imaginary: Value
+
+
+Operand: TypeAlias = Value | Variable | Complex
 
 
 class Context(Protocol):
@@ -48,6 +55,7 @@ class Context(Protocol):
     build: RegionBuilder
     graphs: dict[int, Graph]
     state: dict[Variable, Value]  # each variable's value at this point of the program
+    is_initializing: bool  # an initialiser decides the shapes that variables then keep
 
     def inline(self, index: int, arguments: Sequence[Operand]) -> list[Operand]:
         """Builds a subgraph's operators where the builder stands."""
@@ -123,7 +131,7 @@ class Node:
     def input(self, position: int, rank: int | None = None) -> Value:
         value, tensor = self.operand(position), self.tensor(position)
         if not isinstance(value, Value):
-            raise ModelError(f"its input {tensor} is a resource, where a tensor is expected")
+            raise UnsupportedError(f"its input {tensor} cannot be of type {tensor.type_name}")
         if rank is not None and value.rank != rank:
             raise ModelError(f"its input {tensor} is {value.type}, but must have rank {rank}")
         return value
@@ -213,7 +221,8 @@ class Node:
         old = self.read_state(position)
         message = f"the variable {self.tensor(position)} is {old.type}, but gets {value.type}"
         self.require(value.dtype is old.dtype, message)
-        value = conform(self.build, value, old.shape, f"what {self.tensor(position)} gets")
+        if not self.context.is_initializing:
+            value = conform(self.build, value, old.shape, f"what {self.tensor(position)} gets")
         self.context.state[self._variable(position)] = value
 
 

@@ -15,4 +15,5 @@ from scratchv.frontends.tflite.operators import (  # noqa: F401
     resize,
     shape,
     slicing,
+    spectral,
 )

@@ -1,4 +1,4 @@
-"""Convolutions. TFLite keeps activations channels-last, and each kind of weight in its own order."""
+"""Convolutions. Activations are channels-last, and each kind of weight has an order of its own."""
 
 from __future__ import annotations
 

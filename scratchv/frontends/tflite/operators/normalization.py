@@ -5,7 +5,7 @@ from __future__ import annotations
 from scratchv.frontends.tflite.node import Node
 from scratchv.frontends.tflite.operators.activation import activate
 from scratchv.frontends.tflite.registry import converts
-from scratchv.ir.expr import minimum
+from scratchv.ir.expr import product
 from scratchv.ir.types import Value
 
 _SMALLEST_NORM = 1e-6
@@ -31,12 +31,15 @@ def l2_normalization(node: Node) -> Value:
     return activate(node, build.div(x, build.max(norm, _SMALLEST_NORM)))
 
 
-@converts("LOCAL_RESPONSE_NORMALIZATION")
+@converts(
+    "LOCAL_RESPONSE_NORMALIZATION",
+    note="As TensorFlow and LiteRT's default kernel; its reference kernel drops a channel",
+)
 def local_response_normalization(node: Node) -> Value:
     build, x = node.build, node.input(0, rank=4)
-    radius = minimum(node.option("radius"), x.shape[3])
-    radius = radius if isinstance(radius, int) else node.option("radius")
-    rows = build.reshape(build.mul(x, x), (x.shape[0] * x.shape[1] * x.shape[2], 1, x.shape[3]))
+    radius, depth = node.option("radius"), x.shape[3]
+    radius = min(radius, depth) if isinstance(depth, int) else radius
+    rows = build.reshape(build.mul(x, x), (product(x.shape[:3]), 1, depth))
     sums = build.reshape(build.sumpool(rows, [2 * radius + 1], pads=[radius, radius]), x.shape)
     base = build.add(build.mul(sums, node.option("alpha")), node.option("bias"))
     return build.mul(x, build.pow(base, -node.option("beta")))

@@ -4,6 +4,7 @@ from scratchv.frontends.tflite.quantized import (  # noqa: F401
     arithmetic,
     contraction,
     conversion,
+    recurrent,
     reduction,
     tables,
 )

@@ -10,7 +10,7 @@ from scratchv.frontends.tflite.constants import along_axis, checked_scaling
 from scratchv.frontends.tflite.node import Node
 from scratchv.frontends.tflite.operators import convolution, linear
 from scratchv.frontends.tflite.quantized.fixed_point import Multiplier
-from scratchv.frontends.tflite.quantized.rescale import single, to_output
+from scratchv.frontends.tflite.quantized.rescale import to_output
 from scratchv.frontends.tflite.registry import converts_quantized
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.types import Value
@@ -23,29 +23,28 @@ def conv(node: Node) -> Value:
     x, weights, bias = node.input(0, rank=4), _weights(node, 1, rank=4), _bias(node, 2)
     sums = convolution.convolve(node, x, weights, bias, node.quantization(0).zero_point)
     channel_axis = 3 if node.kind == "DEPTHWISE_CONV_2D" else 0
-    return _rescale(node, sums, 0, channel_axis, per_channel=x.dtype is DataType.INT8)
+    return _rescale(node, sums, 0, channel_axis)
 
 
 @converts_quantized("TRANSPOSE_CONV")
 def transpose_conv(node: Node) -> Value:
     x, weights, bias = node.input(2, rank=4), _weights(node, 1, rank=4), _bias(node, 3)
     sums = convolution.convolve_transposed(node, x, weights, bias, node.quantization(2).zero_point)
-    return _rescale(node, sums, 2, 0, per_channel=x.dtype is DataType.INT8)
+    return _rescale(node, sums, 2, 0)
 
 
 @converts_quantized("FULLY_CONNECTED")
 def fully_connected(node: Node) -> Value:
     weights = node.build.transpose(_weights(node, 1, rank=2), (1, 0))
     sums = product(node, linear.input_rows(node, node.input(0), weights), weights, _bias(node, 2))
-    per_channel = checked_scaling(node.tensor(1)).scales.size > 1
-    return linear.output_rows(node, _rescale(node, sums, 0, 0, per_channel))
+    return linear.output_rows(node, _rescale(node, sums, 0, 0))
 
 
 @converts_quantized("BATCH_MATMUL")
 def batch_matmul(node: Node) -> Value:
     node.quantization(1)
     sums = product(node, *linear.matrices(node, node.input(0), _weights(node, 1)), None)
-    return _rescale(node, sums, 0, 0, per_channel=False)
+    return _rescale(node, sums, 0, 0)
 
 
 def product(node: Node, x: Value, weights: Value, bias: Value | None) -> Value:
@@ -81,15 +80,14 @@ def _bias(node: Node, position: int) -> Value | None:
     return node.build.reshape(bias, (bias.size,))
 
 
-def _rescale(node: Node, sums: Value, data: int, channel_axis: int, per_channel: bool) -> Value:
-    """TFLite's per-channel kernels multiply the scales in double, and the others in float."""
+def _rescale(node: Node, sums: Value, data: int, channel_axis: int) -> Value:
     weights = node.tensor(1)
     scaling = checked_scaling(weights)
     if scaling.scales.size > 1 and scaling.axis != channel_axis:
         raise UnsupportedError(f"the scales of {weights} do not run along its output channels")
     products = [node.quantization(data).scale * scale for scale in scaling.scales.tolist()]
     output_scale = node.output_quantization.scale
-    factors = [(scale if per_channel else single(scale)) / output_scale for scale in products]
+    factors = [scale / output_scale for scale in products]
     if len(set(factors)) == 1:
         return to_output(node, sums, factors[0])
     mantissas, shifts = np.array([Multiplier.of(factor) for factor in factors], np.int32).T.copy()

@@ -37,7 +37,7 @@ class Multiplier(NamedTuple):
 
     @staticmethod
     def of(factor: float) -> Multiplier:
-        if not abs(factor) < 1 << 30:
+        if not factor < 1 << 30:
             raise UnsupportedError(
                 f"its scales call for a factor of {factor:g}, which is too large"
             )
@@ -50,12 +50,7 @@ class Multiplier(NamedTuple):
     def apply(self, build: IRBuilder, x: Value) -> Value:
         if self.mantissa == 1 << 30 and self.shift > 0:  # a whole power of two rounds nothing
             return shift_left(build, x, self.shift - 1)
-        if self.mantissa < 0:  # the product is the same, and kernels may assume the usual sign
-            return build.requantize(build.neg(x), *self._negated(), rounding="double")
         return build.requantize(x, self.mantissa, self.shift, rounding="double")
-
-    def _negated(self) -> Multiplier:
-        return Multiplier(min(-self.mantissa, ALMOST_ONE), self.shift)
 
 
 def shift_left(build: IRBuilder, x: Value, bits: int) -> Value:

@@ -109,5 +109,8 @@ def l2_normalization(node: Node) -> Value:
     build, x = node.build, centered(node, 0)
     squares = build.reduce(build.mul(x, x), "sum", [-1], keepdims=True)
     mantissa, shift = fx.inverse_sqrt(build, squares)
-    y = build.requantize(x, mantissa, build.add(shift, _NORM_BITS), rounding="double")
-    return to_output(node, y)
+    if node.input(0).dtype is DataType.UINT8:
+        x = build.shl(x, _NORM_BITS)
+    else:
+        shift = build.add(shift, _NORM_BITS)
+    return to_output(node, build.requantize(x, mantissa, shift, rounding="double"))

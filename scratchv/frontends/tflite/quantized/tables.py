@@ -61,12 +61,22 @@ def sampled(node: Node) -> Value:
 
     def function(node: Node, build: IRBuilder, x: Value) -> Value:
         real = build.mul(build.cast(x, DataType.FLOAT32), node.quantization(0).scale)
-        if node.kind == "LOG":  # what is not positive gives the lowest value
-            real = build.max(real, 0)
-        y = build.mul(FUNCTIONS[node.kind](node, build, real), 1 / node.output_quantization.scale)
-        return round_half_away(build, y)
+        y = _in_float_steps(node, build, real)
+        return round_half_away(build, build.mul(y, 1 / node.output_quantization.scale))
 
     return _look_up(node, function)
+
+
+def _in_float_steps(node: Node, build: IRBuilder, x: Value) -> Value:
+    """The IR's own functions round once. TFLite's round at each step, which decides near-ties."""
+    if node.kind == "LOGISTIC":
+        return build.div(1, build.add(build.exp(build.neg(x)), 1))
+    if node.kind == "GELU" and not node.option("approximate"):
+        wide = build.cast(build.mul(x, math.sqrt(0.5)), DataType.FLOAT64)
+        return build.mul(build.mul(x, 0.5), build.cast(build.add(build.erf(wide), 1), x.dtype))
+    if node.kind == "LOG":  # what is not positive gives the lowest value
+        x = build.max(x, 0)
+    return FUNCTIONS[node.kind](node, build, x)
 
 
 @converts_quantized("LOGISTIC", "TANH")
@@ -142,10 +152,11 @@ def _hard_swish(node: Node, build: IRBuilder, x: Value) -> Value:
 @converts_quantized("LEAKY_RELU")
 def leaky_relu(node: Node) -> Value:
     def function(node: Node, build: IRBuilder, x: Value) -> Value:
-        sloped_scale = single(node.quantization(0).scale * node.option("alpha"))
-        sloped = Multiplier.of(single(sloped_scale / node.output_quantization.scale))
-        upright = Multiplier.of(single(scale_ratio(node)))
-        return build.select(build.ge(x, 0), upright.apply(build, x), sloped.apply(build, x))
+        alpha = node.option("alpha")
+        sloped_scale = node.quantization(0).scale * abs(alpha)
+        sloped = Multiplier.of(sloped_scale / node.output_quantization.scale).apply(build, x)
+        upright = Multiplier.of(scale_ratio(node)).apply(build, x)
+        return build.select(build.ge(x, 0), upright, build.neg(sloped) if alpha < 0 else sloped)
 
     return _look_up(node, function)
 
@@ -169,13 +180,13 @@ def rsqrt(node: Node) -> Value:
 
 @converts_quantized("ABS")
 def absolute(node: Node) -> Value:
-    return to_output(node, node.build.abs(centered(node, 0)), single(scale_ratio(node)))
+    return to_output(node, node.build.abs(centered(node, 0)), scale_ratio(node))
 
 
 @converts_quantized("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")
 def relu(node: Node) -> Value:
     """A rescaling and a clip, which unlike a table run on vectors."""
-    return to_output(node, centered(node, 0), single(scale_ratio(node)), activation=node.kind)
+    return to_output(node, centered(node, 0), scale_ratio(node), activation=node.kind)
 
 
 @converts_quantized("CONCATENATION")

@@ -1,0 +1,81 @@
+"""Sizes that `shape_signature` leaves open, and settings that come from inputs."""
+
+import numpy as np
+import pytest
+
+import scratchv
+from scratchv.errors import InputError, UnsupportedError
+from scratchv.frontends.tflite import stored_shapes
+from tests.tflite.builder import SAME, Net
+from tests.tflite.float_cases import Inputs
+from tests.tflite.oracles import LiteRT, assert_same, compiled, load
+
+F32, I32 = np.float32, np.int32
+
+
+def _image_net():
+    net = Net()
+    n, window = Inputs(net), {"padding": SAME, "stride_h": 2, "stride_w": 2}
+    x = net.input(F32, (-1, -1, -1, 3), name="x")
+    y = net.op("CONV_2D", x, n.weights(3, 3, 3, 3), n.weights(3), **window)
+    y = net.op("AVERAGE_POOL_2D", y, filter_height=2, filter_width=3, **window)
+    size = net.op("STRIDED_SLICE", net.op("SHAPE", x, out=I32, out_type=2), [1], [3], [1])
+    y = net.op("ADD", x, net.op("RESIZE_BILINEAR", y, size, half_pixel_centers=True))
+    return net.returns(net.op("RESHAPE", y, [-1, 3]), net.op("MEAN", y, [1, 2]))
+
+
+def test_one_program_serves_every_size(tmp_path):
+    net = _image_net()
+    model = scratchv.compile(load(net, tmp_path), threads=1)
+    for shape in [(1, 1, 1, 3), (2, 9, 6, 3), (3, 4, 11, 3)]:
+        feeds = {"x": Inputs(net).weights(*shape)}
+        assert_same(model.run(feeds), LiteRT(net).run(feeds))
+
+
+def test_shapes_fix_the_sizes(tmp_path):
+    net = _image_net()
+    assert stored_shapes(net.save(tmp_path)) == {"x": (1, 1, 1, 3)}
+    program = load(net, tmp_path, shapes={"x": (2, 5, 4, 3)})
+    assert [y.shape for y in program.entry.returned] == [(40, 3), (2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"), [({"y": (1,)}, 'no input "y"'), ({"x": (2, 3)}, "does not suit")]
+)
+def test_shapes_that_do_not_fit_are_refused(shapes, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        load(_image_net(), tmp_path, shapes=shapes)
+
+
+def test_two_dynamic_sizes_agree_or_broadcast_or_fail(tmp_path):
+    net = Net()
+    net.returns(net.op("ADD", net.input(F32, (-1,)), net.input(F32, (-1,))))
+    model = compiled(net, tmp_path)
+    assert model(F32([1, 2]), F32([10, 20])).tolist() == [11, 22]
+    assert model(F32([1]), F32([10, 20])).tolist() == [11, 21]
+    with pytest.raises(InputError, match="broadcast"):
+        model(F32([1, 2, 3]), F32([10, 20]))
+
+
+def test_axes_from_an_input_specialise_each_run(tmp_path):
+    net = Net()
+    net.returns(net.op("SUM", net.input(F32, (2, 3)), net.input(I32, (1,), name="axes")))
+    with pytest.raises(UnsupportedError, match='depends on the input "axes"'):
+        load(net, tmp_path)
+    model, x = compiled(net, tmp_path), F32([[1, 2, 3], [4, 5, 6]])
+    assert model(x, I32([0])).tolist() == [5, 7, 9]
+    assert model(x, I32([1])).tolist() == [6, 15]
+
+
+def test_a_rank_that_depends_on_a_size_specialises_each_run(tmp_path):
+    net = Net()
+    model = compiled(net.returns(net.op("SQUEEZE", net.input(F32, (-1, 1, 2)))), tmp_path)
+    assert [model(np.ones((n, 1, 2), F32)).shape for n in (1, 3)] == [(2,), (3, 2)]
+
+
+def test_a_shape_from_the_data_is_refused(tmp_path):
+    net = Net()
+    size = net.op("REDUCE_MAX", net.input(I32, (1000,)), [0], keep_dims=True)
+    net.returns(net.op("FILL", size, 1.0, out=F32))
+    with pytest.raises(UnsupportedError, match=r"\(FILL\).*depends on the data"):
+        compiled(net, tmp_path)

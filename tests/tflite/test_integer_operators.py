@@ -1,0 +1,92 @@
+"""Seeded property tests: each integer operator equals its oracle, bit for bit."""
+
+import numpy as np
+import pytest
+
+import scratchv
+from tests.tflite.builder import Net
+from tests.tflite.integer_cases import CASES, Draw, unary_beyond_micro
+from tests.tflite.oracles import LiteRT, Micro, assert_same, compiled, declare_shapes, load
+
+INTERPRETED, COMPILED = 16, 2  # instances of each operator
+
+# The operators of old all-uint8 models, which only LiteRT still runs.
+UINT8_KINDS = [
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN"),
+    *("ADD", "SUB", "MUL", "CONCATENATION", "PAD", "SOFTMAX", "LOGISTIC", "TANH", "HARD_SWISH"),
+    *("L2_NORMALIZATION", "QUANTIZE", "DEQUANTIZE"),
+]
+
+
+def _instances(kind, dtype, seeds):
+    net = Net()
+    for seed in seeds:
+        net.returns(CASES[kind](Draw(net, np.random.default_rng(seed), dtype), kind))
+    declare_shapes(net)
+    return net
+
+
+@pytest.mark.parametrize("kind", sorted(CASES))
+def test_int8_operator_matches_tflite_micro(kind, tmp_path):
+    oracle = LiteRT if CASES[kind] is unary_beyond_micro else Micro
+    net = _instances(kind, np.int8, range(INTERPRETED))
+    program = load(net, tmp_path)
+    assert_same(scratchv.interpret(program, net.feeds), oracle(net).run(net.feeds))
+    if kind not in ("QUANTIZE", "DEQUANTIZE"):
+        assert not any(value.dtype.is_float for op in program.walk() for value in op.results)
+    net = _instances(kind, np.int8, range(INTERPRETED, INTERPRETED + COMPILED))
+    assert_same(compiled(net, tmp_path).run(net.feeds), oracle(net).run(net.feeds))
+
+
+@pytest.mark.parametrize("kind", UINT8_KINDS)
+def test_uint8_operator_matches_litert(kind, tmp_path):
+    net = _instances(kind, np.uint8, range(INTERPRETED // 2))
+    assert_same(scratchv.interpret(load(net, tmp_path), net.feeds), LiteRT(net).run(net.feeds))
+
+
+def test_uint8_fully_connected_rounds_as_a_convolution_does(tmp_path):
+    """LiteRT's own kernel for it rounds otherwise, so a 1x1 convolution is the oracle."""
+    dense, conv = Net(), Net()
+    for net, pixel in ((dense, ()), (conv, (1, 1))):
+        for seed in range(4):
+            draw = Draw(net, np.random.default_rng(seed), np.uint8)
+            x = draw.input((5, *pixel, 33), (0.03, 120))
+            *operands, y, activation = draw.layer(np.float32(0.03), (9, *pixel, 33), 0)
+            kind, options = (
+                ("CONV_2D", {"stride_h": 1, "stride_w": 1}) if pixel else ("FULLY_CONNECTED", {})
+            )
+            net.returns(net.op(kind, x, *operands, out=y, activation=activation, **options))
+    expected = {name: y.reshape(5, 9) for name, y in LiteRT(conv).run(conv.feeds).items()}
+    assert_same(compiled(dense, tmp_path).run(dense.feeds), expected)
+
+
+def test_uint8_edges_leave_a_model_in_integers_and_show_their_scales(tmp_path):
+    net = Net()
+    x = net.feed(np.arange(256, dtype=np.uint8), (0.0625, 131))
+    x = net.op("QUANTIZE", x, out=net.tensor(np.int8, (256,), (0.0625, 3)))
+    y = net.op("LOGISTIC", x, out=net.tensor(np.int8, (256,), (1 / 256, -128)))
+    net.returns(net.op("QUANTIZE", y, out=net.tensor(np.uint8, (256,), (1 / 256, 0))))
+    model = compiled(net, tmp_path)
+    assert_same(model.run(net.feeds), Micro(net).run(net.feeds))
+    assert (model.inputs[0].quantization, model.outputs[0].quantization) == (
+        (0.0625, 131),
+        (1 / 256, 0),
+    )
+
+
+def test_mean_divides_by_a_dynamic_size(tmp_path):
+    net, rng = Net(), np.random.default_rng(0)
+    x = net.input(np.int8, (1, -1, 5), (0.1, -7), name="x")
+    net.returns(net.op("MEAN", x, [1], out=net.tensor(np.int8, (1, 5), (0.03, 4))))
+    model, oracle = compiled(net, tmp_path), LiteRT(net)
+    for length in (1, 7, 64):
+        feeds = {"x": rng.integers(-128, 128, (1, length, 5)).astype(np.int8)}
+        assert_same(model.run(feeds), oracle.run(feeds))
+
+
+def test_16_bit_activations_are_refused_by_name(tmp_path):
+    net = Net()
+    x = net.input(np.int16, (4,), (0.01, 0))
+    net.returns(net.op("ADD", x, x, out=net.tensor(np.int16, (4,), (0.02, 0), name="sum")))
+    with pytest.raises(scratchv.ScratchVError, match=r'ADD with 16-bit activations.*"sum"'):
+        load(net, tmp_path)
