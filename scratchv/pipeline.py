@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from scratchv.errors import InputError
 from scratchv.ir import Program
-from scratchv.ir.clone import clone_program
+from scratchv.ir.clone import clone_with_bodies
 from scratchv.ir.interface import Interface
 from scratchv.ir.levels import level_of
 from scratchv.ir.types import Level
@@ -27,13 +27,14 @@ from scratchv.passes.registry import pipeline_extensions
 STAGES = ("graph", "fused", "loop", "cfg")
 
 
-def _passes(stage: str) -> list[str]:
+def _passes(stage: str, options: Options) -> list[str]:
     """The passes that bring a program from the stage before to this one."""
+    gpu = options.target.name == "triton"
     if stage == "graph":
         return [
             "inline",
             *pipeline_extensions("graph"),  # while the named ops are still there
-            "decompose",
+            "decompose{keep-halves=true}" if gpu else "decompose",
             "canonicalize",
             "cse",
             "layout",
@@ -46,7 +47,7 @@ def _passes(stage: str) -> list[str]:
             "dce",
         ]
     if stage == "fused":
-        return ["prepare-contractions", "fuse", "band"]
+        return ["fuse"] if gpu else ["prepare-contractions", "fuse", "band"]
     if stage == "loop":
         return ["bufferize", *pipeline_extensions("loop")]
     return ["wrap-entry", "legalize", "outline-tasks", "flatten"]
@@ -63,9 +64,9 @@ def lower(
     first = 0 if level is Level.GRAPH else STAGES.index("cfg")
     if level is not Level.GRAPH and last < STAGES.index(level.value):
         raise InputError(f"the program is at the {level.value} level, which is below {until}")
-    program = clone_program(program)
+    program = clone_with_bodies(program)
     if "arena_bytes" not in program.attrs:
         Interface.of(program).attach(program)  # passes may rename the values that name the ports
     for stage in STAGES[first : last + 1]:
-        run_passes(program, ",".join(_passes(stage)), options, observe)
+        run_passes(program, ",".join(_passes(stage, options)), options, observe)
     return program

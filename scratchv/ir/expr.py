@@ -3,6 +3,7 @@
 An expression is a polynomial over atoms: symbols, floor divisions, remainders, minima and maxima.
 Every operation simplifies as it builds and gives a plain `int` when it can, so code that handles
 a `Dim` handles static and dynamic shapes alike, and `==` compares canonical forms.
+A symbolic divisor is taken not to be 0, so `n // n` is 1.
 """
 
 from __future__ import annotations

@@ -84,7 +84,8 @@ def _epilogues(body: BasicBlock) -> tuple[dict[Value, Instruction], set[Value]]:
                 continue
             latest = max(fed, key=lambda x: order[anchors[x]])
             anchors[op.result] = anchors[latest]
-            if latest in firm and op.result.dtype.bytes <= max(x.dtype.bytes for x in op.operands):
+            narrowed = latest.dtype.bytes < anchors[latest].result.dtype.bytes
+            if latest in firm and not (narrowed and op.result.dtype.bytes > latest.dtype.bytes):
                 firm.add(op.result)
         else:
             continue

@@ -90,7 +90,7 @@ def _has_short_taps(op: Instruction, options: Options) -> bool:
         return False
     dot = dot_product_for(op, target)
     vectors = -(-filters // op.attrs["groups"] // target.lanes(op.result.dtype))
-    work = -(-depth // (dot.group if dot else 1)) * min(vectors, 4)  # type: ignore[type-var]
+    work = -(-depth // (dot.group if dot else 1)) * min(vectors, 4)
     return isinstance(work, int) and work <= _SHORT_TAP
 
 

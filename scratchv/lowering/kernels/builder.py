@@ -95,7 +95,7 @@ class KernelBuilder(IRBuilder):
 
     def in_range(self, index: Index, shape: Shape) -> list[Value]:
         """The tests, of those that bounds cannot settle, that `index` lies in `shape`."""
-        tests = []
+        tests: list[Value] = []
         for position, size in zip(index, shape, strict=True):
             margins = [m for m in (position, size - 1 - position) if not proves_le(0, m)]
             if self.varies(position):

@@ -59,7 +59,8 @@ class _Generator:
         self.steps = (*problem.taps, ceil_div(problem.depth, problem.group))
         self.step_size = self.tile.width * problem.group
         self.panel_size = product(self.steps) * self.step_size
-        self.packed = self.first_sums = None
+        self.packed: Value | None = None
+        self.first_sums: Value | None = None
         if self.kernel.is_constant(problem.right):
             self._prepare_constants()
 

@@ -50,7 +50,7 @@ def plan(op: Instruction, options: Options) -> Plan | None:
     if {*window.strides, *window.dilations} != {1} or not _OUTPUTS.keys() >= set(kernel):
         return None
     filters, channels = (size for size in op.operands[1].shape[:2] if isinstance(size, int))
-    images = size if isinstance(size := op.result.shape[0], int) else 1
+    images = count if isinstance(count := op.result.shape[0], int) else 1
     sides = [n if isinstance(n, int) else _TYPICAL_SIDE for n in (1, *op.result.shape[1:-1])[-2:]]
     size = Extents(images * math.prod(sides), filters, math.prod(kernel) * channels, True)
     if channels < 8 or size.rows * size.columns * size.steps < _FEWEST_MULTIPLY_ADDS:
