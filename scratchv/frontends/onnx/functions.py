@@ -24,12 +24,18 @@ def plain_domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
 
+def is_standard(domain: str) -> bool:
+    return not domain or str(domain).startswith("ai.onnx")
+
+
 def opset_versions(imports: Iterable[_Opset]) -> dict[str, int]:
     return {plain_domain(entry.domain): entry.version for entry in imports}
 
 
 @cache
 def find_schema(domain: str, op_type: str, opset: int) -> OpSchema | None:
+    if not is_standard(domain):
+        return None
     from onnx import defs
 
     try:

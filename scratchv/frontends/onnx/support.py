@@ -8,7 +8,13 @@ from typing import TypeAlias
 
 from scratchv.errors import ModelError
 from scratchv.frontends.onnx import ops  # noqa: F401  (fills the table)
-from scratchv.frontends.onnx.functions import find_schema, has_body, opset_versions, plain_domain
+from scratchv.frontends.onnx.functions import (
+    find_schema,
+    has_body,
+    is_standard,
+    opset_versions,
+    plain_domain,
+)
 from scratchv.frontends.onnx.protos import FunctionProto, ModelProto, NodeProto
 from scratchv.frontends.onnx.registry import NEWEST_OPSET, OLDEST_OPSET, OPERATORS
 from scratchv.frontends.onnx.structure import all_nodes, check_nesting, node_name
@@ -37,7 +43,7 @@ def full_name(domain: str, op_type: str) -> str:
 
 def is_custom(domain: str, op_type: str) -> bool:
     """Whether the user's own code defines the operator. It cannot replace a standard one."""
-    return op_type in CUSTOM_OPS and bool(domain) and not domain.startswith("ai.onnx")
+    return op_type in CUSTOM_OPS and not is_standard(domain)
 
 
 def why_unsupported(domain: str, op_type: str, opset: int | None) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from scratchv.errors import UnsupportedError
 from scratchv.frontends.common import indexing
 from scratchv.frontends.common.sizes import conform, filled, size_value
 from scratchv.frontends.common.windows import window_counts
@@ -80,11 +81,18 @@ def max_pool(node: Node, x: Value) -> list[Value | None]:
     return [best, _max_positions(node, x, best, kernel, window) if node.wants(1) else None]
 
 
-@operator("AveragePool", widen=True)
+@operator(
+    "AveragePool", widen=True, note="Not dilations, `ceil_mode` and `count_include_pad` at once"
+)
 def average_pool(node: Node, x: Value) -> Value:
     build, (kernel, window, overhang) = node.build, _pool_window(node, x)
     sums, sizes, rank = build.sumpool(x, kernel, **window), list(x.shape[2:]), len(kernel)
     if node.flag("count_include_pad"):  # the padding counts, but what overhangs it does not
+        if any(n != 0 and gap > 1 for n, gap in zip(overhang, window["dilations"], strict=True)):
+            raise UnsupportedError(
+                "dilations with `ceil_mode` and `count_include_pad` are not supported: "
+                "the standard's tests and ONNX Runtime disagree about the divisor"
+            )
         pads = window["pads"]
         sizes = [pads[i] + sizes[i] + pads[rank + i] - overhang[i] for i in range(rank)]
         window["pads"] = [*[0] * rank, *overhang]

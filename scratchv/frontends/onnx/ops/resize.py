@@ -1,6 +1,6 @@
 """`Resize` and `Upsample`.
 
-Coordinates are worked out in float32 and in ONNX Runtime's order, since `nearest` shows every tie.
+Coordinates are worked out in ONNX Runtime's precision and order, since `nearest` shows every tie.
 """
 
 from __future__ import annotations
@@ -105,12 +105,15 @@ def _coordinates(build: IRBuilder, transform: str, axis: _Axis, old_size: Dim) -
         along_ = build.div(build.mul(build.mul(cells, build.sub(end, start)), old_span), new_span)
         middle = build.mul(build.mul(build.add(start, end), 0.5), old_span)
         return build.select(several, build.add(build.mul(start, old_span), along_), middle)
+    if transform == "half_pixel_symmetric":
+        shortfall = build.sub(1, build.div(new, build.mul(scale, old)))
+        parts = cells, scale, build.mul(build.mul(old, 0.5), shortfall)
+        cells, scale, offset = (build.cast(part, _F64) for part in parts)
+        centres = build.add(offset, build.div(build.add(cells, 0.5), scale))
+        return build.cast(build.sub(centres, 0.5), _F32)
     centres = build.div(build.add(cells, 0.5), scale)
     if transform == "tf_half_pixel_for_nn":
         return centres
-    if transform == "half_pixel_symmetric":
-        shortfall = build.sub(1, build.div(new, build.mul(scale, old)))
-        centres = build.add(build.mul(build.mul(old, 0.5), shortfall), centres)
     shifted = build.sub(centres, 0.5)
     return build.select(several, shifted, 0) if transform == "pytorch_half_pixel" else shifted
 
