@@ -38,7 +38,7 @@ def opt(
         ),
     ] = None,
     pass_pipeline: Annotated[
-        str | None, typer.Option(help="As in program(inline,function(canonicalize,cse)).")
+        str | None, typer.Option(help="As in inline, function(canonicalize, cse).")
     ] = None,
     output: Annotated[
         Path | None,

@@ -102,7 +102,10 @@ def custom_opcode(
 
 def same_definition(old: Callable[..., object], new: Callable[..., object]) -> bool:
     """Whether one function was defined again, as when a file or a notebook's cell runs twice."""
-    return (old.__module__, old.__qualname__) == (new.__module__, new.__qualname__)
+    if old.__qualname__ != new.__qualname__:
+        return False
+    first, second = (Path(inspect.getfile(function)).resolve() for function in (old, new))
+    return old.__module__ == new.__module__ or first == second
 
 
 def describe_exception(error: BaseException) -> str:

@@ -29,9 +29,13 @@ def _run(path: Path) -> None:
     module = ModuleType(f"scratchv_extension_{len(_LOADED)}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up
+    folder = str(path.resolve().parent)
+    sys.path.append(folder)  # as a script can, it may import the files beside it
     try:
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except SyntaxError as error:
         raise InputError(f"cannot load {path}: SyntaxError: {error}") from error
     except Exception as error:
         raise InputError(f"cannot load {path}: {describe_exception(error)}") from error
+    finally:
+        sys.path.remove(folder)

@@ -1,5 +1,7 @@
 """Operators, opcodes and pipeline passes from a user's file."""
 
+import sys
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -7,6 +9,7 @@ from onnx import TensorProto, helper
 import scratchv
 from scratchv import ScratchVError, pipeline
 from scratchv.ir import IRBuilder, IRPrinter, IRSerializer, OpCode, parse, verify
+from scratchv.ir.custom import CUSTOM_OPS
 from scratchv.options import Options
 from scratchv.passes import custom_op, custom_opcode, register_pass
 from scratchv.passes.loading import load_extensions
@@ -76,6 +79,13 @@ def test_a_pass_joins_the_pipeline_whatever_is_cached(stage, tmp_path, monkeypat
                 op.opcode = OpCode.NEG
 
     assert scratchv.compile(program)(X).tolist() == [-1, 2, -3, -4]
+
+
+def test_a_loaded_file_may_import_another_that_is_loaded_too(shift_file):
+    other = shift_file.with_name("other.py")
+    other.write_text("from shift import shift\n")
+    load_extensions([shift_file, other, shift_file])
+    assert CUSTOM_OPS["shift"] is sys.modules.pop("shift").shift
 
 
 def test_misuse_names_the_operator():
