@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -53,7 +54,7 @@ def fold(
     shape = static_shape(result.shape)
     if not arrays or shape is None or definition.evaluate is None or _has_symbols(attrs):
         return None
-    size = int(np.prod(shape, dtype=object))
+    size = math.prod(shape)
     if any(array.dtype == object for array in arrays):
         return _fold_dims(definition, arrays, attrs, result.dtype) if size <= _MOST_DIMS else None
     read = list(map(_stored_elements, arrays))
@@ -63,7 +64,7 @@ def fold(
 
 
 def _stored_elements(array: Array) -> int:
-    return int(np.prod([n for n, stride in zip(array.shape, array.strides, strict=True) if stride]))
+    return math.prod(n for n, stride in zip(array.shape, array.strides, strict=True) if stride)
 
 
 def _has_symbols(attrs: Mapping[str, Any]) -> bool:

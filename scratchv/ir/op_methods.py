@@ -45,6 +45,7 @@ class OpMethods(Emitter):
     add = _binary(OpCode.ADD)
     sub = _binary(OpCode.SUB)
     mul = _binary(OpCode.MUL)
+    mul_high = _binary(OpCode.MUL_HIGH)
     floor_div = _binary(OpCode.FLOOR_DIV)
     mod = _binary(OpCode.MOD)
     min = _binary(OpCode.MIN)

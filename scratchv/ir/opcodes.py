@@ -19,6 +19,7 @@ class OpCode(Enum):
     MIN = "min"
     MAX = "max"
     FMA = "fma"
+    MUL_HIGH = "mul_high"
     SQRT = "sqrt"
     FLOOR = "floor"
     ROUND = "round"

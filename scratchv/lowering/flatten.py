@@ -7,11 +7,25 @@ from collections.abc import Sequence
 from scratchv.ir import BasicBlock, Function, Instruction, IRBuilder, OpCode, Value
 from scratchv.passes.registry import register_pass
 
+_TYPICAL_TRIPS = 128
+
 
 @register_pass("flatten", "Turn for, if and while into blocks and branches")
 def flatten(function: Function) -> None:
     if any(op.regions for block in function.basic_blocks for op in block):
         _Flattener(function).run()
+
+
+def _likely_size(value: Value, depth: int = 4) -> int:
+    """A guess at a loop's end, from the constants that limit it."""
+    op = value.instruction
+    if value.const_value is not None:
+        return int(value.const_value)
+    if op and depth and op.opcode is OpCode.MIN:
+        return min(_likely_size(operand, depth - 1) for operand in op.operands)
+    if op and depth and op.opcode in (OpCode.DIV, OpCode.FLOOR_DIV) and op.operands[1].constant:
+        return _likely_size(op.operands[0], depth - 1) // max(_likely_size(op.operands[1]), 1)
+    return _TYPICAL_TRIPS
 
 
 class _Flattener:
@@ -60,10 +74,11 @@ class _Flattener:
         condition: Value,
         then: tuple[BasicBlock, Sequence[Value]],
         otherwise: tuple[BasicBlock, Sequence[Value]],
+        odds: int = 0,
     ) -> None:
         """`br_if` passes no values, so an edge that does gets a block of its own."""
         edges = [self._block() if values else block for block, values in (then, otherwise)]
-        self.build.br_if(condition, *edges)
+        self.build.emit(OpCode.BR_IF, [condition], targets=edges, odds=odds)
         for edge, (block, values) in zip(edges, (then, otherwise), strict=True):
             if values:
                 self._open(edge)
@@ -85,8 +100,11 @@ class _Flattener:
         self._open(body)
         carried = self._inline(op, op.regions[0])
         counter = build.add(body.parameters[0], 1)
+        # Left to guess, LLVM takes the deepest loop for the hottest, and spills a tile's sums.
+        trips = _likely_size(stop) - int(first) if first is not None else _TYPICAL_TRIPS // 32
+        again = (body, [counter, *worker, *carried])
         self._branch(
-            build.ne(counter, stop), (body, [counter, *worker, *carried]), (after, carried)
+            build.ne(counter, stop), again, (after, carried), min(max(trips - 1, 1), 1 << 20)
         )
 
     def _if(self, op: Instruction, after: BasicBlock) -> None:

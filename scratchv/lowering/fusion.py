@@ -17,7 +17,14 @@ from scratchv.ir.expr import Dim, free_symbols, product, proves_le, symbol, term
 from scratchv.ir.ops import OPS
 from scratchv.ir.ops.window import Window
 from scratchv.ir.shapes import Index, Shape, broadcast_index, linearize
-from scratchv.lowering.anchors import POOLS, SERIAL, is_anchor, is_depthwise, row_shape
+from scratchv.lowering.anchors import (
+    POOLS,
+    SERIAL,
+    is_anchor,
+    is_depthwise,
+    row_shape,
+    terms_per_element,
+)
 from scratchv.lowering.outline import outline
 from scratchv.options import Options
 from scratchv.passes.registry import register_pass
@@ -146,6 +153,8 @@ class _Fuser:
         if op.result in self.firm:
             if not (read.direct and group.anchor is self.anchors[op.result]):
                 return False
+        elif not once and _widens(op) and group.row_rank is None:
+            read = replace(read, once=False)
         elif row_shape(op) or not once:
             if not self._join_row(op, group, index):
                 return False
@@ -180,7 +189,10 @@ class _Fuser:
             self._read(op.operands[0], self._through(op, read))
         elif definition.elementwise:
             for x in op.operands:
-                index, whole = broadcast_index(read.index, x.shape), x.size == op.result.size
+                index, whole = (
+                    broadcast_index(read.index, x.shape),
+                    read.once and x.size == op.result.size,
+                )
                 self._read(
                     x, _Read(group, index, whole, read.direct and x.shape == op.result.shape)
                 )
@@ -189,12 +201,11 @@ class _Fuser:
             index = (*read.index[: x.rank - len(tail)], *self._row_index(group, tail))
             self._read(x, _Read(group, index, once=True, direct=False))
         else:
-            inline = op.opcode in (OpCode.REDUCE, OpCode.PAD, OpCode.CONCAT)
             for position, x in enumerate(op.operands):
-                whole = inline or (
-                    op.opcode is OpCode.GATHER and position == 1 and x.size == op.result.size
+                once = _reads_once(op, position)
+                operand = _Read(
+                    group, self._fresh(x.shape), once, False, once or op.opcode in POOLS
                 )
-                operand = _Read(group, self._fresh(x.shape), whole, False, whole)
                 if op.opcode is OpCode.SCATTER and position == 0:
                     self.stored.add(x)
                 else:
@@ -233,6 +244,20 @@ class _Fuser:
         read.group.ops.update((x.instruction, None) for x, _ in steps[:-1] if x.instruction)
         base, last = steps[-1]
         self.reads[base].append(last)
+
+
+def _reads_once(op: Instruction, position: int) -> bool:
+    x = op.operands[position]
+    if op.opcode in POOLS:
+        return proves_le(op.result.size * terms_per_element(op), x.size)
+    if op.opcode is OpCode.GATHER:
+        return position == 1 and x.size == op.result.size
+    return op.opcode in (OpCode.REDUCE, OpCode.PAD, OpCode.CONCAT)
+
+
+def _widens(op: Instruction) -> bool:
+    """Doing this again at every read costs less than storing the wider tensor."""
+    return op.opcode is OpCode.CAST and op.result.dtype.bytes > op.operands[0].dtype.bytes
 
 
 def _loop_symbols(index: Index) -> list[str]:

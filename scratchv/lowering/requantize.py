@@ -10,7 +10,6 @@ from scratchv.lowering.anchors import terms_per_element
 from scratchv.passes.facts import uniform_value
 from scratchv.passes.patterns import pattern
 
-_I32, _I64 = DataType.INT32, DataType.INT64
 _DEEPEST_SEARCH = 12
 
 
@@ -28,6 +27,10 @@ def _magnitude(x: Value, depth: int = _DEEPEST_SEARCH) -> int:
         bound = sum(sizes)
     elif op.opcode is OpCode.MUL:
         bound = sizes[0] * sizes[1]
+    elif op.opcode is OpCode.MUL_HIGH:
+        bound = (sizes[0] * sizes[1] >> 32) + 1
+    elif op.opcode is OpCode.AND:
+        bound = 2 * max(sizes)
     elif op.opcode is OpCode.SHL:
         bound = sizes[0] << min(sizes[1], 64)
     elif op.opcode is OpCode.SHR and (count := op.operands[1].const_value) is not None:
@@ -80,11 +83,11 @@ def requantize_with_one_shift(op: Instruction, build: IRBuilder) -> Value | None
     vanishes = right >= 30  # the product is below 2**29, so it rounds to 0
     multiplier, right = np.where(vanishes, 0, multiplier), np.where(vanishes, 1, right)
 
-    def constant(array: Array, dtype: DataType = _I32) -> Value:
-        return build.constant(array.flat[0] if np.ptp(array) == 0 else array, dtype)
+    def constant(array: Array) -> Value:
+        return build.constant(array.flat[0] if np.ptp(array) == 0 else array, DataType.INT32)
 
-    wide = build.mul(build.cast(build.shl(x, constant(left)), _I64), constant(multiplier, _I64))
-    y = build.add(build.cast(build.shr(wide, 32), _I32), constant(1 + (1 << right) * (right > 0)))
+    high = build.mul_high(build.shl(x, constant(left)), constant(multiplier))
+    y = build.add(high, constant(1 + (1 << right) * (right > 0)))
     if right.any() and not _negatives_are_clamped(op.result):
         y = build.add(y, build.and_(build.shr(x, 31), constant(-2 * (right > 0))))
     return build.broadcast(build.shr(y, constant(right + 1)), op.result.shape)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from scratchv.ir import Function, Instruction, IRBuilder, OpCode, Value
+from scratchv.ir import DataType, Function, Instruction, IRBuilder, OpCode, Value
 from scratchv.ir.dtypes import Array
 from scratchv.ir.ops import OPS
 from scratchv.ir.ops.window import Window
 from scratchv.ir.shapes import Shape, reshape_groups
+from scratchv.passes.facts import uniform_value
 from scratchv.passes.patterns import apply_patterns, pattern
 from scratchv.passes.registry import register_pass
 
@@ -60,6 +61,18 @@ def _shape_before(shape: Shape, after: Shape, before: Shape) -> Shape | None:
         else:
             return None
     return result
+
+
+@pattern(OpCode.DIV)
+def multiply_by_reciprocal(op: Instruction, build: IRBuilder) -> Value | None:
+    """Right after a float contraction, whose own rounding is far larger than the difference."""
+    y, divisor = op.operands
+    add = y.produced_by(OpCode.ADD)
+    sums = (add.operands[0] if add else y).instruction
+    number = uniform_value(divisor)
+    if sums is None or sums.opcode not in _CONTRACTIONS or y.dtype is not DataType.FLOAT32:
+        return None
+    return build.mul(y, build.div(1, divisor)) if number and 1e-30 < abs(number) < 1e30 else None
 
 
 def _weighted(y: Value) -> tuple[Instruction, Value | None] | None:
@@ -120,4 +133,4 @@ def merge_biases(op: Instruction, build: IRBuilder) -> Value | None:
 
 @register_pass("fold-weights", "Fold batch norms and other constant scales into the weights")
 def fold_weights(function: Function) -> None:
-    apply_patterns(function, [scale_weights, merge_biases])
+    apply_patterns(function, [scale_weights, merge_biases, multiply_by_reciprocal])

@@ -68,7 +68,9 @@ class Target:
     @property
     def dot_products(self) -> tuple[DotProduct, ...]:
         """Best first. Every x86 also has the 16-bit one."""
-        return tuple(filter(None, (self.dot, VPMADDWD if self.family == "x86_64" else None)))
+        return tuple(
+            filter(None, (self.dot, VPMADDWD if self.dot and self.family == "x86_64" else None))
+        )
 
     def lanes(self, dtype: DataType) -> int:
         return max(1, self.vector_bytes // dtype.bytes)

@@ -92,6 +92,12 @@ def _multiply_add(out: Writer, op: Instruction, a: Operand, b: Operand, c: Opera
     return out.binary("add", out.binary("mul", a, b), c)
 
 
+def _multiply_high(out: Writer, op: Instruction, a: Operand, b: Operand) -> Operand:
+    """LLVM finds the instruction only if all of this stands in one block, hence the opcode."""
+    wide = out.binary("mul", out.convert("sext", a, "i64"), out.convert("sext", b, "i64"))
+    return out.convert("trunc", out.binary("lshr", wide, out.filled(wide, 32)), "i32")
+
+
 def _cast(out: Writer, op: Instruction, x: Operand) -> Operand:
     source, to = op.operands[0].dtype, op.result.dtype
     element, growth = out.element(to), out.bits(to) - out.bits(source)
@@ -142,6 +148,7 @@ ELEMENTWISE: dict[OpCode, Rule] = {
     OpCode.MIN: _extreme,
     OpCode.MAX: _extreme,
     OpCode.FMA: _multiply_add,
+    OpCode.MUL_HIGH: _multiply_high,
     OpCode.SQRT: lambda out, _, x: out.intrinsic("sqrt", x),
     OpCode.FLOOR: lambda out, _, x: out.intrinsic("floor", x),
     OpCode.ROUND: lambda out, _, x: out.intrinsic("roundeven", x),

@@ -5,13 +5,25 @@ python codegen.py PRODUCT SETTINGS... < module.ll > result
 
 from __future__ import annotations
 
+import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Literal, NamedTuple, cast
 
 import llvmlite.binding as llvm
 
 Product = Literal["object", "assembly", "optimized"]
+_REORDERING = ("-riscv-enable-machine-combiner", "-enable-misched")
+_ONE_AT_A_TIME = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock held
+    os.register_at_fork(
+        before=_ONE_AT_A_TIME.acquire,
+        after_in_parent=_ONE_AT_A_TIME.release,
+        after_in_child=_ONE_AT_A_TIME.release,
+    )
 
 
 class Settings(NamedTuple):
@@ -29,6 +41,20 @@ def initialize() -> None:
     llvm.initialize_all_asmprinters()
 
 
+@contextmanager
+def _keeping_order(wanted: bool) -> Iterator[None]:
+    """On RISC-V, LLVM regroups and reorders a tile's sums until they no longer fit the registers.
+    Only process-wide switches stop it, so they are set for the length of one compilation."""
+    with _ONE_AT_A_TIME:
+        for switch in _REORDERING * wanted:
+            llvm.set_option("scratchv", f"{switch}=false")
+        try:
+            yield
+        finally:
+            for switch in _REORDERING * wanted:
+                llvm.set_option("scratchv", f"{switch}=true")
+
+
 def generate(product: Product, text: str, settings: Settings) -> bytes:
     """Machine code takes no optimisation pipeline: lowering has hoisted, shared and vectorised."""
     initialize()
@@ -41,7 +67,13 @@ def generate(product: Product, text: str, settings: Settings) -> bytes:
         abiname=settings.abi,
     )
     # The global context would keep every module's types and constants for ever.
-    with machine, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    order = _keeping_order(settings.triple.startswith("riscv"))
+    with (
+        order,
+        machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+    ):
         module.data_layout = str(machine.target_data)
         module.verify()  # LLVM aborts the process on bad IR
         if product == "object":

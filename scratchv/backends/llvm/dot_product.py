@@ -74,9 +74,7 @@ def dot_add(out: Writer, op: Instruction, sums: Operand, a: Operand, b: Operand)
     products = out.binary("mul", *map(_widen, [out] * 2, (a, out.shuffle(b, None, every)), types))
     for member in range(group):
         part = out.shuffle(products, None, every[member::group])
-        sums = out.binary(
-            "add", sums, part if sums.lanes else out.let("i32", 0, f"extractelement {part}, i32 0")
-        )
+        sums = out.binary("add", sums, part if sums.lanes else out.lane(part, 0))
     return sums
 
 

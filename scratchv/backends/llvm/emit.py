@@ -11,6 +11,7 @@ Constant buffers are external symbols, and so are the two hooks, which get the c
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -56,6 +57,26 @@ def _attributes(target: Target) -> list[str]:
     return attributes
 
 
+def _edge_blocks(blocks: Sequence[BasicBlock]) -> set[BasicBlock]:
+    """Blocks that only pass values along one edge of a `br_if`. Phis do that without a block, and
+    LLVM allocates registers far better for a loop that is a single block."""
+    entries = Counter(target for block in blocks for target in block.last.targets)
+    found: set[BasicBlock] = set()
+    for block in blocks:
+        if block.last.opcode is OpCode.BR_IF:
+            edges = [
+                target
+                for target in block.last.targets
+                if target.last.opcode is OpCode.BR
+                and target.label.next is target.last
+                and entries[target] == 1
+                and target is not blocks[0]
+            ]
+            ends = {t.last.targets[0] if t in edges else t for t in block.last.targets}
+            found.update(edges if len(ends) == 2 else ())
+    return found
+
+
 class ModuleEmitter:
     """`_address_of`, `_globals` and `_exports` decide how the module meets the outside."""
 
@@ -70,6 +91,7 @@ class ModuleEmitter:
         self.values: dict[Value, Operand] = {}
         self.labels: dict[BasicBlock, str] = {}
         self.incoming: dict[BasicBlock, list[tuple[str, list[Operand]]]] = {}
+        self.shortcuts: set[BasicBlock] = set()
         self.label = ""
         self.launched: dict[Function, None] = {}
         self.symbols: dict[int, str] = {}
@@ -118,6 +140,8 @@ class ModuleEmitter:
     def _function(self, function: Function) -> None:
         out = self.out
         blocks = list(immediate_dominators(function))  # definitions come before their uses
+        self.shortcuts = _edge_blocks(blocks)
+        blocks = [block for block in blocks if block not in self.shortcuts]
         self.labels = {block: f"b{number}" for number, block in enumerate(blocks)}
         self.incoming = {block: [] for block in blocks}
         arguments = [out.fresh_like(value) for value in function.parameters]
@@ -134,7 +158,9 @@ class ModuleEmitter:
             self.label = self.labels[block]
             out.lines.append(f"{self.label}:")
             tops[block] = len(out.lines)
-            direct = block is function.body and not any(block in b.last.targets for b in blocks)
+            direct = block is function.body and not any(
+                block in b.last.targets for b in function.basic_blocks
+            )
             fresh = arguments if direct else map(out.fresh_like, block.parameters)
             self.values.update(zip(block.parameters, fresh, strict=True))
             if direct:
@@ -170,11 +196,15 @@ class ModuleEmitter:
         elif opcode is OpCode.LOAD_CONST:
             self.values[op.result] = self._constant(op)
         elif opcode is OpCode.BR:
-            self.incoming[op.targets[0]].append((self.label, operands))
-            out.do(f"br label %{self.labels[op.targets[0]]}")
+            out.do(f"br label %{self._jump(op)}")
         elif opcode is OpCode.BR_IF:
-            then, otherwise = (self.labels[target] for target in op.targets)
-            out.do(f"br {operands[0]}, label %{then}, label %{otherwise}")
+            then, otherwise = (
+                self._jump(target.last) if target in self.shortcuts else self.labels[target]
+                for target in op.targets
+            )
+            odds = min(op.attrs["odds"], 1 << 30)
+            hint = f', !prof !{{!"branch_weights", i32 {odds}, i32 1}}' if odds > 0 else ""
+            out.do(f"br {operands[0]}, label %{then}, label %{otherwise}{hint}")
         elif opcode is OpCode.RETURN:
             self._return(function, operands)
         elif opcode is OpCode.CALL:
@@ -185,6 +215,12 @@ class ModuleEmitter:
             self._check(op, operands[0])
         else:
             raise InternalError(f"`{op}` reached the LLVM back end without being lowered")
+
+    def _jump(self, branch: Instruction) -> str:
+        """Records the values that a `br` passes, as coming from here, and gives its label."""
+        values = [self.values[operand] for operand in branch.operands]
+        self.incoming[branch.targets[0]].append((self.label, values))
+        return self.labels[branch.targets[0]]
 
     def _constant(self, op: Instruction) -> Operand:
         array = op.attrs["value"]

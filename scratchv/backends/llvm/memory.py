@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -29,6 +29,24 @@ def _address(
     return _advance(out, _advance(out, buffer, dtype, index), dtype, offset)
 
 
+def _goes_lane_by_lane(out: Writer) -> bool:
+    """On x86, gather and scatter instructions are slower than one access for each lane."""
+    return out.target.family == "x86_64"
+
+
+def _lane_addresses(
+    out: Writer, op: Instruction, positions: Value, buffer: Operand, index: Operand
+) -> Iterator[Operand]:
+    known, dtype = positions.const_value, op.operands[0].dtype
+    for lane in range(index.lanes):
+        position = (
+            out.lane(index, lane)
+            if known is None
+            else out.literal(known[lane, ...], positions.dtype)
+        )
+        yield _address(out, op, dtype, buffer, position)
+
+
 def _alignment(out: Writer, dtype: DataType) -> int:
     return max(1, out.bits(dtype) // 8)
 
@@ -49,24 +67,30 @@ def _load(
     zero = Operand(out.stored(dtype), lanes, "zeroinitializer")
     pointer, align = _address(out, op, dtype, buffer, index), _alignment(out, dtype)
 
-    def plain(like: Operand) -> Operand:
-        return out.let(like.element, like.lanes, f"load {like.type}, {pointer}, align {align}")
+    def plain(like: Operand, address: Operand) -> Operand:
+        return out.let(like.element, like.lanes, f"load {like.type}, {address}, align {align}")
 
     def masked(kind: str, active: Operand) -> Operand:
         name = f"llvm.masked.{kind}.{zero.mangled}.{pointer.mangled}"
         return out.call(name, zero, pointer, Operand("i32", 0, str(align)), active, zero)
 
-    if pointer.lanes:
+    if pointer.lanes and mask is None and _goes_lane_by_lane(out):
+        result = zero
+        for lane, address in enumerate(_lane_addresses(out, op, op.operands[1], buffer, index)):
+            item = plain(zero._replace(lanes=0), address)
+            result = out.let(item.element, lanes, f"insertelement {result}, {item}, i32 {lane}")
+    elif pointer.lanes:
         result = masked("gather", out.splat(mask or Operand("i1", 0, "true"), lanes))
     elif mask is None:
-        result = plain(zero)
+        result = plain(zero, pointer)
     elif not mask.lanes:  # no branch: read from a block of zeros instead
         out.zero_bytes = max(out.zero_bytes, max(lanes, 1) * align)
-        pointer = out.select(mask, pointer, Operand("ptr", 0, ZEROS))
-        result = plain(zero)
+        result = plain(zero, out.select(mask, pointer, Operand("ptr", 0, ZEROS)))
     elif count := _leading_lanes(out, op.operands[2]):
         order = [min(lane, count) for lane in range(lanes)]
-        result = out.shuffle(plain(zero._replace(lanes=count)), zero._replace(lanes=count), order)
+        result = out.shuffle(
+            plain(zero._replace(lanes=count), pointer), zero._replace(lanes=count), order
+        )
     else:
         result = masked("load", mask)
     return out.compare("icmp ne", result, zero) if dtype is DataType.BOOL else result
@@ -89,6 +113,10 @@ def _store(
         name = f"llvm.masked.{kind}.{value.mangled}.{pointer.mangled}"
         out.do(out.declare(name, "void", (value, pointer, Operand("i32", 0, str(align)), active)))
 
+    if pointer.lanes and mask is None and _goes_lane_by_lane(out):
+        for lane, address in enumerate(_lane_addresses(out, op, op.operands[2], buffer, index)):
+            out.do(f"store {out.lane(value, lane)}, {address}, align {align}")
+        return None
     if pointer.lanes:
         return masked("scatter", out.splat(mask or Operand("i1", 0, "true"), value.lanes))
     if mask is not None and not mask.lanes:
@@ -114,7 +142,7 @@ def _prefetch(out: Writer, op: Instruction, buffer: Operand, index: Operand) -> 
 
 def _shuffle(out: Writer, op: Instruction, a: Operand, b: Operand | None = None) -> Operand:
     picked = out.shuffle(a, b, list(op.attrs["order"]))
-    return picked if op.result.shape else out.let(a.element, 0, f"extractelement {picked}, i32 0")
+    return picked if op.result.shape else out.lane(picked, 0)
 
 
 MEMORY: dict[OpCode, Callable[..., Operand | None]] = {

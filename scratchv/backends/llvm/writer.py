@@ -134,6 +134,9 @@ class Writer:
             a.element, len(order), f"shufflevector {a}, {b}, <{len(order)} x i32> {picks}"
         )
 
+    def lane(self, vector: Operand, number: int) -> Operand:
+        return self.let(vector.element, 0, f"extractelement {vector}, i32 {number}")
+
     def _as_vector(self, x: Operand) -> Operand:
         if x.lanes:
             return x

@@ -7,10 +7,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from scratchv.ir.dtypes import Array
+from scratchv.ir.dtypes import Array, DataType
 from scratchv.ir.opcodes import OpCode
-from scratchv.ir.ops.definition import ANY_KIND, FLAG, FLOATS, INTEGERS, NUMBERS, define_elementwise
-from scratchv.ir.types import Value
+from scratchv.ir.ops.definition import (
+    ANY_KIND,
+    FLAG,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    common_dtype,
+    common_shape,
+    define,
+    define_elementwise,
+    require,
+)
+from scratchv.ir.types import Type, Value
 
 if TYPE_CHECKING:
     from scratchv.ir.builder import IRBuilder
@@ -27,6 +38,11 @@ def _fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
     wide = np.float64 if a.dtype.kind == "f" else a.dtype
     result: Array = a.astype(wide) * b + c
     return result
+
+
+def _infer_mul_high(a: Value, b: Value) -> Type:
+    require(common_dtype([a, b]) is DataType.INT32, f"mul_high takes i32, not {a.dtype}")
+    return Type(a.dtype, common_shape([a, b]))
 
 
 def _rounds_up(build: IRBuilder, remainder: Value, divisor: Value) -> Value:
@@ -103,4 +119,14 @@ _define(
     arity=3,
     kinds=NUMBERS,
     evaluate=_fused_multiply_add,
+)
+define(
+    OpCode.MUL_HIGH,
+    "arithmetic",
+    "The upper half of the 64-bit product of two i32",
+    2,
+    infer=_infer_mul_high,
+    evaluate=lambda a, b: (a.astype(np.int64) * b) >> 32,
+    elementwise=True,
+    commutative=True,
 )

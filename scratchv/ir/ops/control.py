@@ -13,6 +13,7 @@ from scratchv.ir.opcodes import OpCode
 from scratchv.ir.ops.definition import (
     CFG,
     FLAG,
+    INT,
     LOW,
     MANY,
     STRUCTURED,
@@ -64,8 +65,10 @@ _define_terminator(OpCode.YIELD, "Closes a region of `if`, `while` or `compute`"
 define(
     OpCode.BR_IF,
     "control",
-    "Jumps to the first block if the condition holds, else to the second; neither has parameters",
+    "Jumps to the first block if the condition holds, else to the second; neither has parameters. "
+    "`odds` is a hint: how many times as often it holds",
     1,
+    attrs={"odds": INT.optional(0)},
     levels=CFG,
     terminator=True,
     targets=2,

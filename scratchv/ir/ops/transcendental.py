@@ -16,6 +16,11 @@ def erf(x: Array) -> Array:
     return values.reshape(np.shape(x))
 
 
+def _power(a: Array, b: Array) -> Array:
+    """NumPy takes a lone exponent of 0.5 for `sqrt`, which differs from C at -0.0 and -inf."""
+    return np.where(b == 0.5, np.where(a == -np.inf, np.inf, np.sqrt(a) + 0), np.power(a, b))
+
+
 for _opcode, _summary, _evaluate in (
     (OpCode.EXP, "`e ** x`", np.exp),
     (OpCode.LOG, "The natural logarithm", np.log),
@@ -27,4 +32,4 @@ for _opcode, _summary, _evaluate in (
 ):
     define_elementwise(_opcode, "transcendental", _summary, 1, FLOATS, _evaluate)
 
-define_elementwise(OpCode.POW, "transcendental", "`a ** b`, as C's `pow`", 2, FLOATS, np.power)
+define_elementwise(OpCode.POW, "transcendental", "`a ** b`, as C's `pow`", 2, FLOATS, _power)

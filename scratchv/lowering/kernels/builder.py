@@ -74,6 +74,20 @@ class KernelBuilder(IRBuilder):
     def varies(self, dim: Dim) -> bool:
         return not isinstance(dim, int) and not self._varying.isdisjoint(free_symbols(dim))
 
+    def varying_part(self, dim: Dim) -> Dim:
+        return from_terms(
+            {m: f for m, f in terms_of(dim).items() if self.varies(from_terms({m: 1}))}
+        )
+
+    def _term(self, monomial: Sequence[Atom], factor: int) -> Value:
+        lanes = self._lanes.get(monomial[0].text) if len(monomial) == 1 else None
+        if lanes is None:
+            return super()._term(monomial, factor)
+        return self.remember(
+            ("steps", lanes, factor),
+            lambda: self.constant(factor * np.arange(lanes), DataType.INDEX),
+        )
+
     def lane_numbers(self, lanes: int, dtype: DataType = DataType.INDEX) -> Value:
         return self.remember(
             ("lanes", lanes, dtype), lambda: self.constant(np.arange(lanes), dtype)
@@ -111,9 +125,7 @@ class KernelBuilder(IRBuilder):
 
     def _lanes_not_negative(self, dim: Dim) -> Value:
         """Without dividing vectors, and where it can be, as a bound on the lane's number."""
-        moving = from_terms(
-            {m: f for m, f in terms_of(dim).items() if self.varies(from_terms({m: 1}))}
-        )
+        moving = self.varying_part(dim)
         rest = dim - moving
         for sign in (1, -1):
             atom = as_atom(sign * moving)

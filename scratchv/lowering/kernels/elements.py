@@ -117,7 +117,12 @@ class Elements:
             return build.load(buffer, start, self.lanes, mask)
         if stride and abs(stride) <= _MOST_SHUFFLED_STRIDE and (mask is None or not mask.shape):
             return self._load_strided(buffer, start, stride, mask)
-        return build.load(buffer, offset, self.lanes, mask)
+        return build.load(*self._scattered(buffer, offset), self.lanes, mask)
+
+    def _scattered(self, buffer: Value, offset: Dim) -> tuple[Value, Dim]:
+        """Moves what all lanes share into the pointer, which often leaves constant offsets."""
+        moving = self.build.varying_part(offset)
+        return self.build.view(buffer, offset - moving), moving
 
     def _load_strided(self, buffer: Value, start: Dim, stride: int, mask: Value | None) -> Value:
         """Loads the span in whole vectors, the last one shifted back so as not to overrun it."""
@@ -142,8 +147,9 @@ class Elements:
     def store(self, value: Value, memory: Memory, index: Index) -> None:
         offset = memory.locate(index)
         start, stride = self.lane_stride(offset)
-        position = start if stride == 1 or self.lanes == 1 else offset
-        self.build.store(self.widen(value), memory.buffer, position, self.tail)
+        together = stride == 1 or self.lanes == 1
+        place = (memory.buffer, start) if together else self._scattered(memory.buffer, offset)
+        self.build.store(self.widen(value), *place, self.tail)
 
 
 def across(

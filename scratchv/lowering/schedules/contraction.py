@@ -11,7 +11,8 @@ reads a constant pixel of zeros instead. Zero points are folded into the sums' s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from scratchv.ir import Instruction, Value
 from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import Dim, ceil_div, minimum, product
 from scratchv.ir.shapes import Index, delinearize, linearize
-from scratchv.lowering.kernels.elements import Elements
+from scratchv.lowering.kernels.elements import Elements, across
 from scratchv.lowering.kernels.stage import Stage
 from scratchv.lowering.schedules.contraction_plan import Plan, plan, typical
 from scratchv.lowering.schedules.epilogue import finish_tile, start_of
@@ -59,6 +60,7 @@ class _Generator:
         self.steps = (*problem.taps, ceil_div(problem.depth, problem.group))
         self.step_size = self.tile.width * problem.group
         self.panel_size = product(self.steps) * self.step_size
+        self.gathered: tuple[Value, Dim] | None = None  # the copy, and its first row
         self.packed: Value | None = None
         self.first_sums: Value | None = None
         if self.kernel.is_constant(problem.right):
@@ -92,22 +94,45 @@ class _Generator:
         blocks = ceil_div(self.runs * ceil_div(self.plan.run, tile.rows), self.plan.block)
         work = product(problem.batch) * self.row_count * problem.columns
         cycles = work * product(self.steps) // (2 * tile.lanes) + self.stage.cycles(work)
-        whole = problem.columns // tile.width
-        rest = problem.columns - whole * tile.width
-        with self.kernel.spread([*problem.batch, blocks, self.panels], cycles) as index:
-            batch, block, number = index[:-2], index[-2], index[-1]
-            if not isinstance(rest, int):
-                active = minimum(problem.columns - number * tile.width, tile.width)
-                self._block(self._panel(batch, number, active), block)
-            elif rest == 0 or whole == 0:
-                self._block(self._panel(batch, number, rest or tile.width), block)
-            else:
-                with build.when(build.lt(number, whole)):
-                    self._block(
-                        self._panel(batch, self.kernel.within(number, whole), tile.width), block
+        if problem.gathered:
+            with self.kernel.spread([*problem.batch, blocks]) as (*batch, block):
+                self._gather(tuple(batch), block * tile.rows)
+                with build.loop(self.panels) as number:
+                    self._block_by_panel(tuple(batch), block, number)
+        else:
+            with self.kernel.spread([*problem.batch, blocks, self.panels], cycles) as index:
+                self._block_by_panel(index[:-2], index[-2], index[-1])
+
+    def _block_by_panel(self, batch: Index, block: Dim, number: Dim) -> None:
+        """A last panel that is not full has code of its own, unless its width is symbolic."""
+        build, width, columns = self.build, self.tile.width, self.problem.columns
+        if not isinstance(columns, int):
+            self._block(self._panel(batch, number, minimum(columns - number * width, width)), block)
+            return
+        whole, rest = divmod(columns, width)
+        if whole:
+            with build.only_if(build.in_range((number,), (whole,))):
+                self._block(self._panel(batch, self.kernel.within(number, whole), width), block)
+        if rest:
+            with build.only_if(build.in_range((number - whole,), (1,))):
+                self._block(self._panel(batch, whole, rest), block)
+
+    def _gather(self, batch: Index, first: Dim) -> None:
+        """Copies what the windows of one tile's rows see, as `[rows, terms]`."""
+        kernel, build, problem = self.kernel, self.build, self.problem
+        channels, *taps = problem.right.shape[1:]
+        scratch = kernel.scratch(problem.left.dtype, self.tile.rows * problem.depth)
+        self.gathered = scratch, first
+        with build.loop(minimum(self.tile.rows, self.row_count - first)) as number:
+            row = delinearize(kernel.within(first + number, self.row_count), problem.rows)
+            with kernel.spread(taps) as tap:
+                start = number * problem.depth + linearize(tap, taps) * channels
+                index = problem.left_index(batch, row, tap, 0)
+                for at, k in across(kernel, channels, 1):
+                    value = at.read_or(
+                        problem.left, (*index[:-1], index[-1] + k), problem.zero_point
                     )
-                with build.when(build.eq(number, whole)):
-                    self._block(self._panel(batch, whole, rest), block)
+                    build.store(at.widen(value), scratch, start + k - at.lane)
 
     def _narrowed(self, active: Dim) -> Tile:
         vectors = -(-active // self.tile.lanes) if isinstance(active, int) else self.tile.vectors
@@ -138,7 +163,7 @@ class _Generator:
     def _block(self, panel: _Panel, block: Dim) -> None:
         build, chosen, tile = self.build, self.plan, self._narrowed(panel.active)
         first = block * chosen.block
-        with build.loop(minimum(chosen.block, self.tiles - first)) as number:
+        with self._tiles_of(first) as number:
             run, place = delinearize(first + number, (self.runs, chosen.tiles_per_run))
             start, last = place * tile.rows, chosen.run - tile.rows
             start = self.kernel.within(
@@ -151,6 +176,15 @@ class _Generator:
                 self._tile(
                     tile._replace(rows=1), panel, 0, self.kernel.within(row, chosen.run), None
                 )
+
+    @contextmanager
+    def _tiles_of(self, first: Dim) -> Iterator[Dim]:
+        if self.plan.block == 1:
+            with self.build.only_if(self.build.in_range((first,), (self.tiles,))):
+                yield 0
+        else:
+            with self.build.loop(minimum(self.plan.block, self.tiles - first)) as number:
+                yield number
 
     def _prefetcher(self, panel: _Panel, number: Dim) -> Callable[[Dim], None] | None:
         """Each tile of the block fetches its share of the next panel, a little at every step."""
@@ -178,11 +212,15 @@ class _Generator:
                 return delinearize(start + row, problem.rows)
             return (*delinearize(run, problem.rows[:-1]), start + row)
 
+        def reader(row: int, tap: Index) -> Callable[[Dim], Value]:
+            if self.gathered is None:
+                return self._row_reader(panel.batch, row_index(row), tap)
+            copy, first = self.gathered
+            return lambda k: build.load(copy, (start - first + row) * problem.depth + k, tile.group)
+
         def over_taps(tap: Index, *sums: Value) -> Sequence[Value]:
             if len(tap) == len(problem.taps):
-                readers = [
-                    self._row_reader(panel.batch, row_index(r), tap) for r in range(tile.rows)
-                ]
+                readers = [reader(row, tap) for row in range(tile.rows)]
                 return self._over_depth(tile, panel, tap, readers, sums, fetch)
             return build.repeat(
                 problem.taps[len(tap)], sums, lambda t, *s: over_taps((*tap, t), *s)

@@ -14,6 +14,9 @@ from scratchv.ir.shapes import Index, Shape, broadcast_index, linearize
 from scratchv.lowering.anchors import dot_product_for
 from scratchv.lowering.kernels.kernel import Kernel
 
+_LONGEST_GATHERED_TAP = 7
+_MOST_GATHERED_TERMS = 256
+
 
 class Product(ABC):
     """`out[batch, row, n]` sums `left[batch, row, tap, k] * right[batch, tap, k, n]`.
@@ -28,6 +31,7 @@ class Product(ABC):
     columns: Dim
     padded = False
     evenly_spaced = True  # consecutive rows lie a constant step apart in the left operand
+    gathered = False  # a tile's rows are first copied side by side, padding and all
     zero_point = 0
     group = 1  # the terms that one multiply-add instruction takes
 
@@ -116,6 +120,12 @@ class _Convolution(Product):
         self.joined = in_line and kernel.is_constant(self.right) and kernel.is_stored(self.left)
         if self.joined:
             self.taps, self.depth = self.taps[:-1], self.taps[-1] * self.depth
+        # A microcontroller has no RAM for a padded copy, and short taps are mostly overhead.
+        short = proves_le(self.depth, _LONGEST_GATHERED_TAP) and product(self.taps) != 1
+        few = proves_le(self.terms, _MOST_GATHERED_TERMS) and kernel.is_constant(self.right)
+        if kernel.target.microcontroller and short and few and (self.padded or self.depth % 4 != 0):
+            self.gathered, self.joined, self.padded, self.evenly_spaced = True, False, False, True
+            self.taps, self.depth = (), self.terms
 
     def left_index(self, batch: Index, row: Index, tap: Index, k: Dim) -> Index:
         image, *pixel = (*self.outer, *row)
@@ -131,7 +141,7 @@ class _Convolution(Product):
 
     def arrange(self, right: Array) -> Array:
         moved = np.moveaxis(right.reshape(self.groups, -1, *right.shape[1:]), (1, 2), (-1, -2))
-        return moved.reshape(*moved.shape[:-3], -1, moved.shape[-1]) if self.joined else moved
+        return moved.reshape(*moved.shape[: 1 + len(self.taps)], -1, moved.shape[-1])
 
     def matrix(self, batch: Index) -> Dim:
         return batch[0]

@@ -71,7 +71,11 @@ def tile_cycles(target: Target, tile: Tile, size: Extents) -> float:
 
     # A narrower last panel is a second copy of the code, so it must earn its compile time.
     strip = panels * one(tile.vectors) + (one(rest) if rest else 0)
-    return -(-size.rows // tile.rows) * strip * (1.01 if rest else 1)
+    return (
+        -(-size.rows // tile.rows)
+        * strip
+        * (1 + bool(rest) * (0.01 if target.vector_bytes else 0.03))
+    )
 
 
 def _registers(target: Target, tile: Tile, scattered: bool) -> int:
