@@ -37,9 +37,12 @@ def _passes(stage: str, options: Options) -> list[str]:
             "decompose{keep-halves=true}" if gpu else "decompose",
             "canonicalize",
             "cse",
+            "dce",
             "layout",
+            "dce",  # rules that ask for a sole user must not count dead ones
             "canonicalize",
             "sink-reshapes",  # after layout, which uncovers most of them
+            "dce",
             "canonicalize",
             "fold-weights",
             "licm",

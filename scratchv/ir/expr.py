@@ -77,12 +77,16 @@ class Expr:
         return isinstance(other, Expr) and self.terms == other.terms
 
     def __add__(self, other: Dim) -> Dim:
+        if type(other) is int and not other:
+            return self
         terms = dict(self.terms)
         for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return from_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:
+        if type(other) is int and other:
+            return self if other == 1 else Expr({m: f * other for m, f in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for right, right_factor in terms_of(other).items():
             for left, left_factor in self.terms.items():
@@ -251,7 +255,14 @@ def interval(dim: Dim) -> Interval:
         high: float = 0
         for monomial, factor in dim.terms.items():
             span: Interval = (factor, factor)
-            for atom in monomial:
+            if monomial:
+                least, most = monomial[0].interval
+                span = (
+                    (least * factor, most * factor)
+                    if factor > 0
+                    else (most * factor, least * factor)
+                )
+            for atom in monomial[1:]:
                 corners = [a * b if a and b else 0 for a in span for b in atom.interval]
                 span = min(corners), max(corners)
             low, high = low + span[0], high + span[1]
@@ -261,6 +272,9 @@ def interval(dim: Dim) -> Interval:
 
 def proves_le(first: Dim, second: Dim) -> bool:
     """Whether `first <= second` for every value of the symbols. False also means "cannot tell"."""
+    (low, high), (least, most) = interval(first), interval(second)
+    if high <= least or low > most:
+        return high <= least
     return _nonnegative(second - first, [_PROOF_STEPS])
 
 

@@ -64,7 +64,7 @@ def _requantize(x: Array, *scale: Array, rounding: str) -> Array:
     if rounding == "float":
         scaled = np.clip(x.astype(np.float32) * scale[0], -_FLOAT_LIMIT, _FLOAT_LIMIT)
         return _cast(np.rint(scaled), _I32)
-    multiplier, shift = (operand.astype(np.int64) for operand in scale)
+    multiplier, shift = scale[0].astype(np.int64), np.clip(scale[1], -31, 30).astype(np.int64)
     if rounding == "single":
         once: Array = (x * multiplier + (1 << (30 - shift))) >> (31 - shift)
         return once
@@ -78,7 +78,7 @@ def _expand_requantize(build: IRBuilder, x: Value, *scale: Value, rounding: str)
     if rounding == "float":
         scaled = build.mul(build.cast(x, _F32), scale[0])
         return build.cast(build.round(build.clip(scaled, -_FLOAT_LIMIT, _FLOAT_LIMIT)), _I32)
-    multiplier, shift = build.cast(scale[0], _I64), scale[1]
+    multiplier, shift = build.cast(scale[0], _I64), build.clip(scale[1], -31, 30)
     if rounding == "single":
         count = build.cast(build.sub(30, shift), _I64)
         halves = build.shr(build.mul(build.cast(x, _I64), multiplier), count)
@@ -117,7 +117,8 @@ define(
     OpCode.REQUANTIZE,
     "conversion",
     "Scales an i32. `double` and `single` are TFLite's fixed-point roundings of "
-    "`x * multiplier * 2**(shift - 31)`; `float` is ONNX's `x * scale` with ties to even",
+    "`x * multiplier * 2**(shift - 31)`, with the shift clamped to -31..30; "
+    "`float` is ONNX's `x * scale` with ties to even",
     (2, 3),
     attrs={"rounding": choice("double", "single", "float")},
     infer=_infer_requantize,

@@ -10,6 +10,7 @@ from scratchv.ir.expr import Dim, clamp, product, proves_le, total
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.ops.definition import (
     ALL_LEVELS,
+    ANY_KIND,
     DIMS,
     GRAPH,
     INT,
@@ -161,7 +162,8 @@ def _infer_scatter(x: Value, indices: Value, updates: Value, combine: str) -> Ty
     require(x.rank >= 1 and indices.rank == 1, "scatter takes a list of row numbers")
     wanted = (*indices.shape, *x.shape[1:])
     require(updates.shape == wanted, f"the updates must be {format_shape(wanted)}: {updates.type}")
-    return Type(common_dtype([x, updates]), x.shape)
+    kinds = COMBINERS[combine].kinds if combine in COMBINERS else ANY_KIND
+    return Type(common_dtype([x, updates], kinds), x.shape)
 
 
 def _scatter(x: Array, indices: Array, updates: Array, combine: str) -> Array:

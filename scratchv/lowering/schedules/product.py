@@ -131,7 +131,7 @@ class _Convolution(Product):
         image, *pixel = (*self.outer, *row)
         if self.joined:  # `k` runs on past the pixel's own channels
             return (image, *self.window.source(pixel, (*tap, 0)), k)
-        return (image, *self.window.source(pixel, tap), batch[0] * self.depth + k)
+        return (image, *self.window.source(pixel, tap), batch[0] * self.right.shape[1] + k)
 
     def right_index(self, batch: Index, tap: Index, k: Dim, column: Dim) -> Index:
         return (batch[0] * self.columns + column, k, *tap)
