@@ -47,6 +47,8 @@ def _form_faults(attrs: dict[str, Any]) -> Iterator[str]:
         yield "the program's `state` must be a list of arrays"
     if lowered and not DIM.accepts(attrs["arena_bytes"]):
         yield "the program's `arena_bytes` must be a dimension"
+    if not INT.accepts(threads := attrs.get("threads", 1)) or threads < 1:
+        yield "the program's `threads` must be a positive integer"
     bounds = attrs.get("bounds", {})
     if not isinstance(bounds, dict) or not all(map(DIM.accepts, bounds.values())):
         yield "the program's `bounds` must map symbols to dimensions"

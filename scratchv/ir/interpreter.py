@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scratchv.errors import InputError, IRError
+from scratchv.errors import InputError, IRError, UnsupportedError
 from scratchv.ir.dtypes import Array, DataType
 from scratchv.ir.expr import Expr, free_symbols, substitute
 from scratchv.ir.folding import evaluate
@@ -145,6 +145,10 @@ class Interpreter:
             return [evaluate(OPS[op.opcode], operands, attrs, op.result.dtype)]
         except (ValueError, InputError) as error:  # symbolic sizes that turned out not to fit
             raise InputError(located(op.origin, str(error))) from None
+        except (MemoryError, OverflowError):
+            raise UnsupportedError(
+                located(op.origin, f"`{op}` is too large to interpret")
+            ) from None
 
     def _constant(self, op: Instruction, *_: Any) -> list[Any]:
         array = op.attrs["value"]

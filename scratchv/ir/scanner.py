@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import accumulate
 from typing import NoReturn, TypeVar
 
 from scratchv.errors import IRError
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import Dim, Expr, apply, symbol, terms_of
+from scratchv.ir.expr import Atom, Dim, Expr, apply, symbol, terms_of
 from scratchv.ir.limits import MAX_RANK
 from scratchv.ir.types import Type
 
@@ -27,6 +28,7 @@ MAX_BRACKETS = 100
 _MAX_TERMS = 4096
 _MAX_DEGREE = 64
 _MAX_FACTOR = 1 << 127
+_MAX_GROWTH = 1 << 16
 _EXCERPT = 60
 
 
@@ -223,7 +225,14 @@ class Scanner:
         except OverflowError:
             self.fail("the expression is too large")
         for monomial, factor in terms_of(result).items():
-            deep = any(atom.depth > MAX_BRACKETS for atom in monomial)
-            if deep or len(monomial) > _MAX_DEGREE or abs(factor) > _MAX_FACTOR:
+            grown = any(map(self._overgrown, monomial))
+            if grown or len(monomial) > _MAX_DEGREE or abs(factor) > _MAX_FACTOR:
                 self.fail("the expression is too large")
         return result
+
+    def _overgrown(self, atom: Atom) -> bool:
+        if len(atom.text) > len(self.text) + _MAX_GROWTH:
+            return True
+        # `depth` also counts the bounds of symbols, which may chain without limit.
+        brackets = accumulate((c == "(") - (c == ")") for c in atom.text)
+        return atom.depth > MAX_BRACKETS and max(brackets) > MAX_BRACKETS

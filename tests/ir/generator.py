@@ -1,4 +1,4 @@
-"""Seeded random programs at the graph level, with inputs to run them on.
+"""Seeded random programs, with inputs to run them on.
 
 Floats that feed other ops hold small whole numbers, so every order of evaluation is exact and
 comparisons cannot flip. Inexact ops feed only the outputs.
@@ -21,8 +21,13 @@ MOST_ELEMENTS = 1500
 
 
 def random_program(seed, steps=12):
-    """Returns a program and its inputs."""
+    """Returns a program at the graph level, and its inputs."""
     return _Generator(seed).program(steps)
+
+
+def random_kernel(seed, steps=12):
+    """The same at the loop level, on scalars, vectors and stack buffers."""
+    return _KernelGenerator(seed).program(steps)
 
 
 class _Generator:
@@ -36,10 +41,9 @@ class _Generator:
     def program(self, steps):
         build, choice = self.build, self.random.choice
         sizes = {"n": choice([0, 1, 2, 5, 11]), "m": choice([1, 3, 8])}
-        dims = SIZES + choice([[], ["n"] * 4, ["n", "m"] * 3])
         inputs = {}
         for number in range(self.random.randint(1, 3)):
-            dtype, shape = choice(DTYPES), self.random.choices(dims, k=choice([0, 1, 2, 2, 3]))
+            dtype, shape = choice(DTYPES), self.input_shape()
             self.pool.append(build.input(f"in{number}", dtype, shape))
             inputs[f"in{number}"] = self.array(dtype, [sizes.get(dim, dim) for dim in shape])
         self.steps(steps)
@@ -47,9 +51,16 @@ class _Generator:
         build.ret(*unread[-4:], self.pick(), self.inexact())
         return build.program, inputs
 
+    def input_shape(self):
+        dims = SIZES + self.random.choice([[], ["n"] * 4, ["n", "m"] * 3])
+        return self.random.choices(dims, k=self.random.choice([0, 1, 2, 2, 3]))
+
+    def moves(self):
+        common = [self.move] * 3 + [self.reduce, self.contract, self.window]
+        return [*common, self.index, self.compute, self.bind]
+
     def steps(self, count):
-        moves = [self.elementwise] * 4 + [self.move] * 3 + [self.reduce, self.contract]
-        moves += [self.window, self.index, self.compute, self.bind, self.convert]
+        moves = [*self.moves(), *[self.elementwise] * 4, self.convert]
         moves += [self.branch, self.loop, self.repeat_while, self.call] if self.depth < 2 else []
         for _ in range(count):
             self.build.origin = self.random.choice(["", "line 7", 'node "é\t" (Add)'])
@@ -264,7 +275,8 @@ class _Generator:
         options += [build.sigmoid, build.gelu, lambda x: build.gelu(x, approximate=True)]
         options += [lambda _: build.log(positive), lambda _: build.sqrt(positive)]
         options += [lambda x: build.div(x, positive), lambda x: build.pow(positive, x)]
-        options += [lambda x: build.softmax(x, self.random.randrange(x.rank))] * 4 * bool(x.rank)
+        if x.rank > 1:
+            options += [lambda x: build.softmax(x, self.random.randrange(x.rank))] * 5
         return self.random.choice(options)(x)
 
     # Control flow
@@ -317,3 +329,51 @@ class _Generator:
         self.build.ret(*self.region(arguments, *self.pool))
         self.build, self.pool = outer, pool
         return self.keep(outer.call(callee, arguments))
+
+
+class _KernelGenerator(_Generator):
+    def program(self, steps):
+        self.build.alloca()  # settles the level
+        return super().program(steps)
+
+    def input_shape(self):
+        return self.random.choices(SIZES, k=self.random.choice([0, 1, 1]))
+
+    def moves(self):
+        return [self.through_memory, self.through_memory, self.lanes, self.dot_add]
+
+    def through_memory(self):
+        build, x, choice = self.build, self.pick(), self.random.choice
+        buffer, lanes = build.alloca(x.dtype, 32), choice(SIZES)
+        build.store(self.like(x.dtype, (32,)), buffer)
+        build.store(
+            x,
+            buffer,
+            choice([0, 3]),
+            choice([None, self.fitting(BOOL, ()), self.like(BOOL, x.shape)]),
+        )
+        shape = (lanes,) if lanes > 1 else ()
+        scattered = build.cast(build.and_(self.like(I32, choice([shape, ()])), 7), DataType.INDEX)
+        mask = choice([None, self.fitting(BOOL, ()), self.like(BOOL, shape)])
+        return build.load(build.view(buffer, choice([0, 2])), choice([1, scattered]), lanes, mask)
+
+    def lanes(self):
+        build, x, choice = self.build, self.pick(), self.random.choice
+        if x.rank and choice([False, True]):
+            kinds = ["min", "max"] if x.dtype is BOOL else ["min", "max", "sum"]
+            return build.reduce(x, choice(kinds), keepdims=choice([False, True]))
+        vectors = choice([[x], [x, self.like(x.dtype, x.shape)]])
+        return build.shuffle(
+            vectors, self.random.choices(range(x.size * len(vectors)), k=choice(SIZES))
+        )
+
+    def dot_add(self):
+        choice, narrow = (
+            self.random.choice,
+            [DataType.INT8, DataType.UINT8, DataType.INT16, DataType.UINT16],
+        )
+        lanes, group = choice([1, 3, 4, 8, 16]), choice([1, 2, 3, 4])
+        a = self.like(choice(narrow), (choice([group, lanes * group]),))
+        return self.build.dot_add(
+            self.like(I32, (lanes,)), a, self.like(choice(narrow), (lanes * group,))
+        )

@@ -8,7 +8,7 @@ from scratchv.ir import verify
 from scratchv.options import Options
 from scratchv.passes import run_passes
 from scratchv.pipeline import lower
-from tests.ir.generator import random_program
+from tests.ir.generator import random_kernel, random_program
 from tests.ir.support import assert_round_trips, assert_same, interpret
 
 PASSES = "canonicalize,fold,cse,licm,inline,canonicalize,fuse-multiply-add,dce"
@@ -36,9 +36,10 @@ def test_passes_keep_the_answer(seed):
     run_passes(program, PASSES, observe=check)
 
 
-@pytest.mark.parametrize("seed", range(200, 260))
-def test_compiled_code_equals_the_interpreter(seed):
-    program, inputs = random_program(seed)
+@pytest.mark.parametrize("generate", [random_program, random_kernel])
+@pytest.mark.parametrize("seed", range(200, 225))
+def test_compiled_code_equals_the_interpreter(seed, generate):
+    program, inputs = generate(seed)
     outputs = scratchv.compile(program, threads=1 + seed % 2).run(inputs)
     assert_same(list(outputs.values()), interpret(program, **inputs))
 

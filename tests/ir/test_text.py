@@ -185,6 +185,7 @@ def test_an_error_points_at_its_cause(line, column, message):
         ("attr a=" + "*".join(f"(a{i} + b{i})" for i in range(50)), "too large"),
         ("attr a=" + "9" * 5000, "expected an integer"),
         ("attr a=n" + "//m" * 5000, "too large"),
+        ("attr a=n" + "*(a + b)//m" * 50, "too large"),
         (
             "".join(f"func @f{i}() {{\n%y = call @f{i + 1}()\nreturn %y\n}}\n" for i in range(500)),
             "too many calls deep",

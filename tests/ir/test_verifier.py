@@ -134,6 +134,7 @@ def test_recursion_and_long_call_chains_are_refused():
         ('attr inputs=[{name="a", scale=1.0}]', "%x: i8", "has no `zero_point`"),
         ('attr inputs=[{name="a"}, {name="a"}]', "%x: f32, %y: f32", "have one name"),
         ('attr inputs=[{name="a"}]', "", "does not fit @main"),
+        ("attr threads=0", "", "`threads` must be a positive integer"),
         ("attr state=[1]", "", "must be a list of arrays"),
         ("attr state=[f32(1)]", "%x: i32", "must take the state last: f32"),
         ("", "%x: buffer<f32>", "needs `arena_bytes`"),
