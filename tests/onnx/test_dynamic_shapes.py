@@ -147,6 +147,23 @@ def test_a_range_that_starts_from_data_has_a_known_length():
     assert_compiles_once_and_matches(model, {"x": floats(5), "past": np.array(7)})
 
 
+def test_a_slice_by_data_keeps_the_sizes_that_are_known():
+    model = parse(
+        """(float[3,n] x, int64[1] i) => (float[?,?] y) {
+            next = Add(i, one)
+            starts = Concat<axis=0>(one, i)
+            ends = Concat<axis=0>(far, next)
+            y = Slice(x, starts, ends)
+        }""",
+        one=i64(1),
+        far=i64(99),
+    )
+    assert scratchv.load(model).entry.returned[0].shape[0] == 2
+    assert_compiles_once_and_matches(
+        model, *({"x": floats(3, 4), "i": i64(i)} for i in range(-6, 6))
+    )
+
+
 def test_a_size_with_no_bound_is_refused():
     model = parse(
         """(int64[n,2] x) => (int64[?] y) {

@@ -93,6 +93,20 @@ def test_dynamic_quantiser(network):
     assert_compiles_once_and_matches(onnx.load(path), *FEEDS)
 
 
+def test_dynamic_quantiser_on_an_lstm(tmp_path):
+    model = parse(
+        """(float[t,2,3] x) => (float[t,2,2,4] y) {
+            y = LSTM<hidden_size=4, direction="bidirectional">(x, w, r)
+        }""",
+        w=floats(2, 16, 3),
+        r=floats(2, 16, 4),
+    )
+    tools.quantize_dynamic(model, tmp_path / "lstm.onnx", per_channel=True, reduce_range=True)
+    model = onnx.load(tmp_path / "lstm.onnx")
+    assert [node.op_type for node in model.graph.node] == ["DynamicQuantizeLSTM"]
+    assert_compiles_once_and_matches(model, {"x": floats(5, 2, 3)})
+
+
 def test_a_scale_along_the_summed_axis_stays_in_floats():
     model = parse(
         """(int8[2,3] x) => (float[2,3] y) {

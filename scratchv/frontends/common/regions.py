@@ -97,7 +97,7 @@ class RegionBuilder(IRBuilder):
                 f"one branch has {len(results[0])} results, the other {len(results[1])}"
             )
         bounds = _bounds_in(regions[0]) | _bounds_in(regions[1])
-        capacities = [_capacity_of_either(*pair, bounds) for pair in zip(*results, strict=True)]
+        capacities = [_capacity_of_either(a, b, bounds) for a, b in zip(*results, strict=True)]
         for region, values in zip(regions, results, strict=True):
             with self._inside(region, hoist=False):
                 self.emit(OpCode.YIELD, self._pack_all(values, capacities))

@@ -73,7 +73,7 @@ def standard_body(
         )
     else:
         data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
-    function = FunctionProto.FromString(data)
+    function: FunctionProto = FunctionProto.FromString(data)
     if not function.node:
         raise ModelError("its attributes and input types do not fit the operator's definition")
     function.attribute_proto.extend(defaults.values())

@@ -7,17 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from scratchv.errors import InputError, ModelError, ScratchVError, UnsupportedError
 from scratchv.frontends.onnx.context import Context
 from scratchv.frontends.onnx.functions import opset_versions
 from scratchv.frontends.onnx.ports import PortReader, fed_inputs, has_rank, with_shapes
 from scratchv.frontends.onnx.protos import ModelProto
+from scratchv.frontends.onnx.reading import ModelFile, read_model
 from scratchv.frontends.onnx.support import Census
 from scratchv.frontends.onnx.tensors import TensorReader, element_type
 from scratchv.frontends.onnx.walker import Walker
-from scratchv.frontends.sniff import read_model_file
 from scratchv.frontends.specialize import NeedsSpecialization
 from scratchv.frontends.survey import Blocker, Survey
 from scratchv.ir.dtypes import Array
@@ -31,9 +30,9 @@ def import_model(
     values: Mapping[str, Array] | None = None,
 ) -> Program:
     """`shapes` fixes inputs' shapes. The inputs in `values` stay, but are read as constants."""
-    model, path = _load(source)
+    model, path, _ = file = _load(source)
     try:
-        return _import(model, path, shapes or {}, values or {})
+        return _import(file, shapes or {}, values or {})
     except ScratchVError as error:
         if isinstance(error, NeedsSpecialization):
             error.values = tuple(dict.fromkeys([*(values or {}), *error.values]))
@@ -45,7 +44,7 @@ def import_model(
 
 def survey(source: Path | ModelProto) -> Survey:
     """What the model declares, and every operator and port type that blocks importing it."""
-    model, _ = _load(source)
+    model = _load(source).model
     inputs, outputs, blockers = _declared_ports(model)
     name = f"ONNX, opset {opset_versions(model.opset_import).get('', 'unknown')}"
     try:
@@ -55,24 +54,12 @@ def survey(source: Path | ModelProto) -> Survey:
     return Survey(name, inputs, outputs, census.operators, blockers=(*census.blockers, *blockers))
 
 
-def _load(source: Path | ModelProto) -> tuple[ModelProto, Path | None]:
-    if isinstance(source, ModelProto):
-        if not source.HasField("graph"):
-            raise ModelError("the model holds no graph")
-        return source, None
-    path = Path(source)
-    data = read_model_file(path)
-    try:
-        model = ModelProto.FromString(data)
-    except DecodeError as error:
-        cause = "is cut off or damaged, as after an unfinished download, or is not ONNX"
-        if "depth" in str(error).lower():
-            cause = "nests subgraphs deeper than the limit"
-        raise ModelError(f"{path}: the file {cause} ({len(data):,} bytes read)") from None
-    if not model.HasField("graph") or (model.ir_version >= 3 and not model.opset_import):
-        lacking = "opset" if model.HasField("graph") else "graph"
-        raise ModelError(f"{path}: the file holds no {lacking}: it is cut off, or is not ONNX")
-    return model, path
+def _load(source: Path | ModelProto) -> ModelFile:
+    if not isinstance(source, ModelProto):
+        return read_model(Path(source))
+    if not source.HasField("graph"):
+        raise ModelError("the model holds no graph")
+    return ModelFile(source, None, {})
 
 
 def _declared_ports(model: ModelProto) -> tuple[tuple[Port, ...], tuple[Port, ...], list[Blocker]]:
@@ -94,11 +81,11 @@ def _declared_ports(model: ModelProto) -> tuple[tuple[Port, ...], tuple[Port, ..
 
 
 def _import(
-    model: ModelProto,
-    path: Path | None,
+    file: ModelFile,
     shapes: Mapping[str, Sequence[int]],
     values: Mapping[str, Array],
 ) -> Program:
+    model, path, weights = file
     declared, _, port_blockers = _declared_ports(model)
     _refuse([*Census(model).blockers, *port_blockers])
     if len({port.name for port in declared}) < len(declared):
@@ -113,7 +100,7 @@ def _import(
     build = context.build
     build.create_function("main")
     tensors = {port.name: _add_input(context, port, values.get(port.name)) for port in inputs}
-    outputs = _outputs(model, Walker(model, context).run_model(tensors))
+    outputs = _outputs(model, Walker(model, context).run_model(tensors, weights))
     build.ret(*outputs.values())
     ports = tuple(Port(name, value.dtype, value.shape) for name, value in outputs.items())
     Interface(tuple(inputs), ports).attach(build.program)

@@ -61,7 +61,7 @@ class Node:
                 raise ModelError(f"the attribute `{name}` is missing")
             return default
         if attribute.type not in (kind, AttributeProto.UNDEFINED):
-            wanted = AttributeProto.AttributeType.Name(kind).lower()  # type: ignore[arg-type]
+            wanted = AttributeProto.AttributeType.Name(kind).lower()
             raise ModelError(f"the attribute `{name}` must be of type {wanted}")
         return getattr(attribute, _FIELDS[kind])
 

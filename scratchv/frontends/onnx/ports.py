@@ -27,7 +27,7 @@ def fed_inputs(graph: GraphProto) -> list[ValueInfoProto]:
 
 
 def has_rank(info: ValueInfoProto) -> bool:
-    return info.type.tensor_type.HasField("shape")
+    return bool(info.type.tensor_type.HasField("shape"))
 
 
 class PortReader:

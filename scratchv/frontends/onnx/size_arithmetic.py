@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from scratchv.frontends.onnx.size_bounds import ceiling
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import Array, DataType
-from scratchv.ir.expr import Dim, apply, clamp, maximum, minimum, product, proves_le
+from scratchv.ir.expr import Dim, apply, clamp, maximum, minimum, proves_le
 from scratchv.ir.folding import known
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.ops import OPS
@@ -224,56 +224,3 @@ class SizeReader:
             build.reshape(build.narrow(flat, 0, i, 1), ()) for i in range(np.prod(shape, dtype=int))
         ]
         return np.array([Ratio(build.bind(e, maximum(bound, 0))) for e in elements]).reshape(shape)
-
-
-def ceiling(value: Value, steps: int = 12) -> Dim | None:
-    """A bound on every element of an integer tensor, from how it was computed."""
-    fixed, op = known(value), value.instruction
-    if value.dtype is DataType.BOOL:
-        return 1
-    if fixed is not None and value.dtype.is_integer and fixed.size:
-        largest: Dim = reduce(maximum, fixed.flat) if fixed.dtype == object else int(fixed.max())
-        return largest
-    if op is None or not steps or not op.operands:
-        return None
-    if OPS[op.opcode].source or op.opcode is OpCode.GATHER:
-        return ceiling(op.operands[0], steps - 1)
-    if op.opcode is OpCode.CAST:
-        source = op.operands[0]
-        keeps_value = value.dtype.bits >= 32 and (value.dtype.is_signed or value.dtype.is_float)
-        return ceiling(source, steps - 1) if keeps_value else None
-    if op.opcode is OpCode.REDUCE and op.attrs["kind"] != "product":
-        each = ceiling(op.operands[0], steps - 1)
-        if each is None or op.attrs["kind"] != "sum":
-            return each
-        return maximum(each, 0) * product(op.operands[0].shape[axis] for axis in op.attrs["axes"])
-    if op.opcode not in (OpCode.MIN, OpCode.MAX, OpCode.ADD, OpCode.SELECT):
-        return None
-    first, second = (ceiling(operand, steps - 1) for operand in op.operands[-2:])
-    if op.opcode is OpCode.MIN and (first is None or second is None):
-        return second if first is None else first
-    if first is None or second is None:
-        return None
-    if op.opcode is OpCode.ADD:
-        return first + second
-    return minimum(first, second) if op.opcode is OpCode.MIN else maximum(first, second)
-
-
-def difference(build: IRBuilder, end: Value, start: Value) -> Value:
-    """`end - start` for integer scalars, seeing that `(start + n) - start` is `n`."""
-    total, first = _stripped(end).produced_by(OpCode.ADD), _stripped(start)
-    if total is not None:
-        for one, other in (total.operands, total.operands[::-1]):
-            if _stripped(one) is first:
-                return build.cast(build.reshape(other, ()), end.dtype)
-    return build.sub(end, start)
-
-
-def _stripped(value: Value) -> Value:
-    """The value before any reshapes and widening casts."""
-    while op := value.instruction:
-        widens = op.opcode is OpCode.CAST and op.operands[0].dtype is DataType.INT32
-        if op.opcode is not OpCode.RESHAPE and not (widens and value.dtype is DataType.INT64):
-            break
-        value = op.operands[0]
-    return value

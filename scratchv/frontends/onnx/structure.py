@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from scratchv.errors import ModelError, UnsupportedError
@@ -39,8 +40,16 @@ def all_nodes(nodes: Iterable[NodeProto], depth: int = 0) -> Iterator[NodeProto]
 
 def given_names(graph: GraphProto) -> set[str]:
     """The tensors that a graph has before any node runs."""
-    names = {port.name for port in graph.input} | {tensor.name for tensor in graph.initializer}
-    return names | {tensor.values.name for tensor in graph.sparse_initializer}
+    return {port.name for port in graph.input} | stored_names(graph)
+
+
+def stored_names(graph: GraphProto) -> set[str]:
+    counts = Counter(tensor.name for tensor in graph.initializer)
+    counts.update(tensor.values.name for tensor in graph.sparse_initializer)
+    for name, count in counts.items():
+        if count > 1:
+            raise ModelError(f'the tensor "{name}" has two producers: both are initializers')
+    return set(counts)
 
 
 def names_read(node: NodeProto) -> list[str]:

@@ -17,7 +17,14 @@ from scratchv.frontends.onnx.functions import (
 )
 from scratchv.frontends.onnx.protos import FunctionProto, ModelProto, NodeProto
 from scratchv.frontends.onnx.registry import NEWEST_OPSET, OLDEST_OPSET, OPERATORS
-from scratchv.frontends.onnx.structure import all_nodes, check_nesting, node_name
+from scratchv.frontends.onnx.structure import (
+    all_nodes,
+    check_nesting,
+    given_names,
+    in_order,
+    node_name,
+    subgraphs,
+)
 from scratchv.frontends.survey import Blocker
 from scratchv.ir.custom import CUSTOM_OPS
 
@@ -92,6 +99,8 @@ class Census:
         for node in all_nodes(nodes, depth):
             domain, op_type, _ = key = function_key(node)
             count += 1
+            for graph in subgraphs(node):  # refuses bad wiring, even in a branch that never runs
+                in_order(graph.node, given_names(graph))
             if key in self._functions:
                 count += self._visit_function(key, opsets, depth + 1)
                 continue

@@ -51,7 +51,7 @@ def element_type(code: int, what: str = "a tensor") -> DataType:
         return _TYPES[code]
     if not code or code not in TensorProto.DataType.values():
         raise ModelError(f"{what} has no valid element type (its code is {code})")
-    name = TensorProto.DataType.Name(code).lower()  # type: ignore[arg-type]
+    name = TensorProto.DataType.Name(code).lower()
     raise UnsupportedError(f"{what} has the element type {name}, which is not supported")
 
 
@@ -62,17 +62,18 @@ class TensorReader:
         self._path = path
         self.external_files: dict[str, None] = {}
 
-    def read(self, tensor: TensorProto) -> Array:
+    def read(self, tensor: TensorProto, raw: Array | None = None) -> Array:
+        """`raw` stands for a `raw_data` that was read apart."""
         what = f'the tensor "{tensor.name}"' if tensor.name else "the tensor"
         packed = NIBBLE_TYPES.get(tensor.data_type)
         dtype = packed[0] if packed else element_type(tensor.data_type, what)
         shape = _checked_shape(tuple(tensor.dims), dtype, what)
         count = math.prod(shape)
         if not packed:
-            return self._elements(tensor, dtype, count, what).reshape(shape)
-        pairs = self._elements(tensor, DataType.UINT8, (count + 1) // 2, what)
-        raised = np.stack([pairs << 4, pairs], axis=1).view(dtype.numpy)
-        return (raised >> 4).reshape(-1)[:count].reshape(shape)
+            return self._elements(tensor, raw, dtype, count, what).reshape(shape)
+        pairs = self._elements(tensor, raw, DataType.UINT8, (count + 1) // 2, what)
+        raised: Array = np.stack([pairs << 4, pairs], axis=1).view(dtype.numpy)
+        return np.ravel(raised >> 4)[:count].reshape(shape)
 
     def read_sparse(self, tensor: SparseTensorProto) -> Array:
         what = f'the sparse tensor "{tensor.values.name}"'
@@ -86,12 +87,14 @@ class TensorReader:
             raise ModelError(f"{what} has indices that do not fit it: {error}") from None
         return dense
 
-    def _elements(self, tensor: TensorProto, dtype: DataType, count: int, what: str) -> Array:
+    def _elements(
+        self, tensor: TensorProto, raw: Array | None, dtype: DataType, count: int, what: str
+    ) -> Array:
         if tensor.data_location == TensorProto.EXTERNAL:
             raw = self._external(tensor, count * dtype.bytes, what)
         elif tensor.HasField("raw_data"):
             raw = np.frombuffer(tensor.raw_data, np.uint8)
-        else:
+        elif raw is None:
             raw = _listed(tensor, dtype).view(np.uint8)
         if raw.size != count * dtype.bytes:
             raise ModelError(
@@ -153,5 +156,5 @@ def _checked_shape(shape: tuple[int, ...], dtype: DataType, what: str) -> tuple[
 
 def _listed(tensor: TensorProto, dtype: DataType) -> Array:
     field, listed_type = _FIELDS.get(dtype, ("int32_data", np.int32))
-    listed = np.array(getattr(tensor, field), listed_type)
+    listed: Array = np.array(getattr(tensor, field), listed_type)
     return listed.astype(np.uint16 if dtype is DataType.FLOAT16 else dtype.numpy)  # halves as bits

@@ -19,7 +19,13 @@ from scratchv.frontends.onnx.protos import (
     NodeProto,
 )
 from scratchv.frontends.onnx.registry import OPERATORS, Operator
-from scratchv.frontends.onnx.structure import check_nesting, describe, given_names, in_order
+from scratchv.frontends.onnx.structure import (
+    check_nesting,
+    describe,
+    given_names,
+    in_order,
+    names_read,
+)
 from scratchv.frontends.onnx.support import (
     function_key,
     is_custom,
@@ -28,7 +34,7 @@ from scratchv.frontends.onnx.support import (
 )
 from scratchv.frontends.onnx.tensors import NIBBLE_TYPES
 from scratchv.ir.custom import CUSTOM_OPS
-from scratchv.ir.dtypes import DataType
+from scratchv.ir.dtypes import Array, DataType
 from scratchv.ir.limits import check_tensor_size
 from scratchv.ir.types import Value
 
@@ -60,9 +66,9 @@ class Walker:
         self._functions = local_functions(model)
         self._named: set[Value] = set(context.inputs)
 
-    def run_model(self, inputs: Mapping[str, Value]) -> list[Value]:
+    def run_model(self, inputs: Mapping[str, Value], weights: Mapping[int, Array]) -> list[Value]:
         scope = _Scope(opset_versions(self._model.opset_import), ChainMap(dict(inputs)))
-        return self._run_graph(self._model.graph, scope)
+        return self._run_graph(self._model.graph, scope, weights)
 
     def _run_subgraph(
         self, outer: _Scope, graph: GraphProto, arguments: Sequence[Value]
@@ -72,13 +78,15 @@ class Walker:
         if len(names) < len(arguments) or not stored.issuperset(names[len(arguments) :]):
             raise ModelError(f"its subgraph has {len(names)} inputs, but is given {len(arguments)}")
         tensors = outer.tensors.new_child(dict(zip(names, arguments, strict=False)))
-        return self._run_graph(graph, replace(outer, tensors=tensors, depth=outer.depth + 1))
+        return self._run_graph(graph, replace(outer, tensors=tensors, depth=outer.depth + 1), {})
 
-    def _run_graph(self, graph: GraphProto, scope: _Scope) -> list[Value]:
+    def _run_graph(
+        self, graph: GraphProto, scope: _Scope, weights: Mapping[int, Array]
+    ) -> list[Value]:
         reader, own = self._context.tensors, scope.tensors.maps[0]
-        for tensor in graph.initializer:
+        for position, tensor in enumerate(graph.initializer):
             if tensor.name not in own:
-                value = self._build.constant(reader.read(tensor))
+                value = self._build.constant(reader.read(tensor, weights.get(position)))
                 self._define(tensor.name, value, scope)
                 if tensor.data_type in NIBBLE_TYPES:
                     self._context.nibbles[value] = tensor.data_type
@@ -109,6 +117,8 @@ class Walker:
                 self._build.origin = outer
 
     def _run_node(self, node: NodeProto, scope: _Scope) -> None:
+        for name in names_read(node):  # also those of a branch that will be folded away
+            scope.find(name)
         inputs = [scope.find(name) for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from scratchv.errors import UnsupportedError
 from scratchv.frontends.common.indexing import arg_extreme
 from scratchv.frontends.common.sizes import along, filled, fit, iota
@@ -90,11 +92,13 @@ def shrink(node: Node, x: Value) -> Value:
 
 @operator("Clip")
 def clip(node: Node, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    for name, limit, apply in (("min", low, node.build.max), ("max", high, node.build.min)):
+    largest = float(np.finfo(x.dtype.numpy).max) if x.dtype.is_float else None
+    sides = (("min", low, node.build.max, -1), ("max", high, node.build.min, 1))
+    for name, limit, apply, sign in sides:
         if limit is not None:
             x = apply(x, node.scalar(limit))
-        elif node.has(name):
-            x = apply(x, node.number(name))
+        elif largest is not None:  # a bound left out is the largest finite number, not infinity
+            x = apply(x, node.number(name, sign * largest))
     return x
 
 

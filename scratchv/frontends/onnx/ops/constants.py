@@ -10,7 +10,7 @@ from scratchv.errors import ModelError, UnsupportedError
 from scratchv.frontends.common.sizes import along, iota, size_value
 from scratchv.frontends.onnx.node import Node, checked_axis
 from scratchv.frontends.onnx.registry import operator
-from scratchv.frontends.onnx.size_arithmetic import difference
+from scratchv.frontends.onnx.size_bounds import difference
 from scratchv.frontends.onnx.tensors import NIBBLE_TYPES, element_type
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.expr import Dim, ceil_div, maximum

@@ -10,7 +10,7 @@ from scratchv.frontends.common.regions import RankVariesError, Trip, UnboundedLo
 from scratchv.frontends.common.sizes import conform, move_axis, size_value
 from scratchv.frontends.onnx.node import Node, all_given, checked_axis
 from scratchv.frontends.onnx.registry import operator
-from scratchv.frontends.onnx.size_arithmetic import ceiling
+from scratchv.frontends.onnx.size_bounds import ceiling
 from scratchv.frontends.onnx.structure import names_read
 from scratchv.frontends.specialize import NeedsSpecialization
 from scratchv.ir.dtypes import DataType
@@ -65,9 +65,10 @@ def loop(
             name = str(build.bind(counter, most, "trip"))
             counter = size_value(build, symbol(name, 0, most - 1))
         going = build.constant(True, DataType.BOOL)
-        # The two have the ranks of the inputs that they stand for.
-        counter = build.reshape(counter, (1,) * limit.rank) if limit else counter
-        going = build.reshape(going, (1,) * enter.rank) if enter else going
+        counter, going = (
+            build.reshape(value, (1,) * len(info.type.tensor_type.shape.dim))  # may be vectors
+            for value, info in zip((counter, going), graph.input, strict=False)
+        )
         again, *results = node.run(graph, [counter, going, *values])
         return Trip(results[: len(initial)], results[len(initial) :], node.scalar(again))
 

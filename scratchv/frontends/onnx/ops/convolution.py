@@ -7,7 +7,7 @@ from scratchv.frontends.common import windows
 from scratchv.frontends.common.sizes import along, conform
 from scratchv.frontends.onnx.node import Node
 from scratchv.frontends.onnx.ops.integer_kernels import integer_conv, quantized_bytes, scaled_sums
-from scratchv.frontends.onnx.ops.windows import Window, auto_pad, listed, read_window
+from scratchv.frontends.onnx.ops.windows import Window, auto_pad, explicit_pads, listed, read_window
 from scratchv.frontends.onnx.registry import operator
 from scratchv.ir.expr import Dim, maximum
 from scratchv.ir.shapes import with_axis
@@ -65,7 +65,7 @@ def _transposed_crops(
     extra = listed(node, "output_padding", rank, 0)
     wanted: list[Dim] = [*node.integers("output_shape", ())[-rank:]]
     if not wanted and not mode.startswith("SAME"):
-        pads = listed(node, "pads", 2 * rank, 0) if mode == "NOTSET" else [0] * 2 * rank
+        pads = explicit_pads(node, rank)
         return [*pads[:rank], *(pad - more for pad, more in zip(pads[rank:], extra, strict=True))]
     starts, ends = [], []
     for axis, size in enumerate(x.shape[2:]):

@@ -153,3 +153,38 @@ def roi_align(node: Node, x: Value, regions: Value, images: Value) -> Value:
         )
 
     return build.compute((count, channels, *bins), element)
+
+
+@operator("MaxRoiPool")
+def max_roi_pool(node: Node, x: Value, regions: Value) -> Value:
+    build, (batch, channels, height, width) = node.build, x.shape
+    regions = build.cast(conform(build, regions, (regions.shape[0], 5)), DataType.FLOAT32)
+    images = build.cast(indexing.pick(build, regions, 1, 0), DataType.INT64)
+    images = indexing.checked_indices(build, images, batch, wrap=False)
+    scaled = build.mul(regions, node.number("spatial_scale", 1.0))
+    nearest = build.floor(build.add(build.abs(scaled), 0.5))
+    corners = build.select(build.lt(scaled, 0), build.neg(nearest), nearest)
+    rows, columns = node.integers("pooled_shape")
+
+    def span(region: Dim, edge: int, bin_: Dim, bins: int, size: Dim) -> tuple[Dim, Dim]:
+        """The first cell of a bin, and how many it has."""
+        low, high = (build.element(corners, [region, i]) for i in (edge, edge + 2))
+        step = build.div(build.max(build.add(build.sub(high, low), 1), 1), bins)
+        place, limit = (build.cast(build.index(dim), DataType.FLOAT32) for dim in (bin_, size))
+        start = build.add(low, build.floor(build.mul(place, step)))
+        end = build.sub(low, build.floor(build.neg(build.mul(build.add(place, 1), step))))
+        start, end = (build.cast(build.clip(at, 0, limit), _I32) for at in (start, end))
+        return build.as_dim(start, 0), build.as_dim(build.relu(build.sub(end, start)), 0)
+
+    def element(region: Dim, channel: Dim, row: Dim, column: Dim) -> Value:
+        top, down = span(region, 2, row, rows, height)
+        left, across = span(region, 1, column, columns, width)
+        image = build.element(images, [region])
+        best = build.reduce_over(
+            "max",
+            [down, across],
+            lambda i, j: build.element(x, [image, channel, top + i, left + j]),
+        )
+        return build.select(build.gt(build.index(down * across), 0), best, 0)
+
+    return build.compute((regions.shape[0], channels, rows, columns), element)

@@ -61,7 +61,9 @@ def integer_conv(
         return build.conv(x, w, groups=groups, zero_point=int(x_zero.const_value), **window)
     rank, pads = x.rank - 2, window["pads"]
     padded = build.pad(x, [0, 0, *pads[:rank]], [0, 0, *pads[rank:]], x_zero)
-    sums = build.conv(padded, w, groups=groups, **{**window, "pads": ()})
+    sums = build.conv(
+        padded, w, groups=groups, strides=window["strides"], dilations=window["dilations"]
+    )
     totals = build.reduce(build.cast(w, _I32), "sum", range(1, w.rank))
     offset = build.mul(totals, build.cast(x_zero, _I32))
     return build.sub(sums, build.reshape(offset, (w.shape[0], *(1,) * rank)))
@@ -100,15 +102,19 @@ def scaled_sums(
     build = node.build
     if bias is not None and shaped is not None:
         source = node.context.quantized.get(bias)
-        if source and is_zero(source.zero_point) and _same_scales(source.scale, scale):
+        if source and _joins_sums(source, scale):
             sums = build.add(sums, build.reshape(build.cast(source.integers, _I32), shaped.shape))
             shaped = None
     real = dequantize(node, Quantized(sums, scale, build.constant(0, _I32)))
     return real if shaped is None else build.add(real, shaped)
 
 
-def _same_scales(first: Value, second: Value) -> bool:
-    one, other = first.const_value, second.const_value
-    if one is None or other is None or (1 not in (one.size, other.size) and one.size != other.size):
+def _joins_sums(bias: Quantized, scale: Value) -> bool:
+    """Whether the bias has this scale, and leaves room in an i32 for the sums."""
+    integers, own, wanted = (part.const_value for part in (bias.integers, bias.scale, scale))
+    if integers is None or own is None or wanted is None or not is_zero(bias.zero_point):
         return False
-    return bool(np.allclose(one.reshape(-1), other.reshape(-1), rtol=2e-7, atol=0))
+    if 1 not in (own.size, wanted.size) and own.shape[-1:] != (wanted.size,):
+        return False
+    small = np.abs(integers, dtype=np.float64).max(initial=0) < 2**30
+    return bool(small and np.allclose(own.reshape(-1), wanted.reshape(-1), rtol=2e-7, atol=0))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from scratchv.errors import ModelError
 from scratchv.frontends.common.indexing import flip, pick, split
 from scratchv.frontends.common.regions import Trip
 from scratchv.frontends.common.sizes import conform, filled, size_value, stack
-from scratchv.frontends.onnx.node import Node
+from scratchv.frontends.onnx.node import Node, all_given
 from scratchv.frontends.onnx.ops.activations import ACTIVATIONS, Activation
 from scratchv.frontends.onnx.ops.indexing import checked_lengths
-from scratchv.frontends.onnx.registry import operator
+from scratchv.frontends.onnx.ops.quantization_contrib import dynamic_quantize_matmul
+from scratchv.frontends.onnx.registry import MICROSOFT, operator
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.types import Value
 
@@ -40,6 +42,7 @@ class _Direction:
     recurrent_bias: Value
     activations: Sequence[Function]
     peepholes: Value | None
+    multiply: Callable[[Value, Value], Value]  # the hidden state by the recurrence
 
     def gates(self, x: Value, count: int) -> list[Value]:
         return split(self.node.build, x, [self.recurrence.shape[0]] * count, x.rank - 1)
@@ -56,7 +59,7 @@ class _Direction:
             build.narrow(x, -1, first_gate * size, gates * size)
             for x in (self.recurrence, self.recurrent_bias)
         )
-        return build.add(build.matmul(hidden, weight), bias)
+        return build.add(self.multiply(hidden, weight), bias)
 
 
 def _rnn_cell(at: _Direction, x: Value, hidden: Value) -> list[Value]:
@@ -121,6 +124,12 @@ def _activations(node: Node, defaults: Sequence[str]) -> list[Function]:
     return [function(name) for name in names]
 
 
+def _multiply(node: Node, quantization: Sequence[Value], x: Value, weight: Value) -> Value:
+    if quantization:
+        return dynamic_quantize_matmul(node, x, weight, *quantization)
+    return node.build.matmul(x, weight)
+
+
 def _sweep(
     kind: _Kind,
     at: _Direction,
@@ -156,7 +165,9 @@ def _recurrent(
     lengths: Value | None,
     initial: Sequence[Value | None],
     peepholes: Value | None = None,
+    quantization: Sequence[Value] = (),
 ) -> list[Value]:
+    """`quantization` holds a scale and a zero point for W, and then for R."""
     build, batch_first = node.build, node.flag("layout")
     direction = node.choice("direction", "forward", "reverse", "bidirectional")
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
@@ -187,8 +198,12 @@ def _recurrent(
         w, r = (build.transpose(pick(build, m, 0, side), (1, 0)) for m in (projection, recurrence))
         input_bias, recurrent_bias = split(build, pick(build, bias, 0, side), [width] * 2, 0)
         own = functions[side * len(kind.activations) :]
-        at = _Direction(node, r, recurrent_bias, own, peepholes and pick(build, peepholes, 0, side))
-        projected = build.add(build.matmul(x, w), input_bias)
+        parameters = [pick(build, part, 0, side) for part in quantization]
+        project, recur = (partial(_multiply, node, parameters[n : n + 2]) for n in (0, 2))
+        at = _Direction(
+            node, r, recurrent_bias, own, peepholes and pick(build, peepholes, 0, side), recur
+        )
+        projected = build.add(project(x, w), input_bias)
         states = [pick(build, state, 0, side) for state in starts]
         sweeps.append(_sweep(kind, at, projected, states, lengths, backward))
     *last, every = zip(*sweeps, strict=True)
@@ -224,3 +239,11 @@ def lstm(
     peepholes: Value | None = None,
 ) -> list[Value]:
     return _recurrent(node, _LSTM, x, (w, r), bias, lengths, [hidden, cell], peepholes)
+
+
+@operator("DynamicQuantizeLSTM", domain=MICROSOFT)
+def quantized_lstm(node: Node, x: Value, w: Value, r: Value, *rest: Value | None) -> list[Value]:
+    bias, lengths, hidden, cell, peepholes, *quantization = rest
+    w, r = (node.build.transpose(weight, (0, 2, 1)) for weight in (w, r))
+    scales = all_given(quantization)
+    return _recurrent(node, _LSTM, x, (w, r), bias, lengths, [hidden, cell], peepholes, scales)

@@ -15,7 +15,7 @@ from scratchv.frontends.specialize import NeedsSpecialization
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.expr import Dim, Expr, apply, product
 from scratchv.ir.limits import check_tensor_size
-from scratchv.ir.shapes import format_shape
+from scratchv.ir.shapes import Shape, format_shape
 from scratchv.ir.types import Value
 
 
@@ -159,6 +159,7 @@ def _block_size(node: Node) -> int:
 def depth_to_space(node: Node, x: Value) -> Value:
     build, block, (batch, channels, height, width) = node.build, _block_size(node), x.shape
     depth = channels // block**2
+    split: Shape
     if node.choice("mode", "DCR", "CRD") == "DCR":
         split, order = (block, block, depth), (0, 3, 4, 1, 5, 2)
     else:

@@ -7,7 +7,7 @@ from scratchv.frontends.common import indexing
 from scratchv.frontends.common.sizes import along, iota, size_value
 from scratchv.frontends.onnx.node import Node
 from scratchv.frontends.onnx.registry import operator
-from scratchv.frontends.onnx.size_arithmetic import ceiling, difference
+from scratchv.frontends.onnx.size_bounds import ceiling, component, difference
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.expr import Dim, ceil_div, clamp, maximum, minimum, proves_le
 from scratchv.ir.limits import check_tensor_size
@@ -43,6 +43,7 @@ def _slice_known(node: Node, x: Value, axis: int, start: Dim, end: Dim, step: in
 
 def _slice_by_data(node: Node, x: Value, axis: int, start: Value, end: Value, step: int) -> Value:
     build, size = node.build, x.shape[axis]
+    start, end = build.cast(start, DataType.INT64), build.cast(end, DataType.INT64)
     length = size_value(build, size)
     high = length if step > 0 else size_value(build, size - 1)
 
@@ -82,18 +83,13 @@ def slice_(
     strides = [1] * count if steps is None else node.fixed_integers(steps, "the steps")
     if not count == ends.size == len(set(chosen)) == len(strides) or 0 in strides:
         raise ModelError("it needs a start, an end and a step other than 0 for each distinct axis")
-    firsts, lasts = node.dims_if_known(starts), node.dims_if_known(ends)
     for place, (axis, step) in enumerate(zip(chosen, strides, strict=True)):
         step = max(-_BEYOND_ANY_SIZE, min(step, _BEYOND_ANY_SIZE))
-        if firsts is not None and lasts is not None:
-            x = _slice_known(node, x, axis, firsts[place], lasts[place], step)
+        start, end = (component(build, build.reshape(v, [count]), place) for v in (starts, ends))
+        first, last = node.dims_if_known(start), node.dims_if_known(end)
+        if first is not None and last is not None:
+            x = _slice_known(node, x, axis, first[0], last[0], step)
         else:
-            start, end = (
-                build.cast(
-                    indexing.pick(build, build.reshape(v, [count]), 0, place), DataType.INT64
-                )
-                for v in (starts, ends)
-            )
             x = _slice_by_data(node, x, axis, start, end, step)
     return x
 

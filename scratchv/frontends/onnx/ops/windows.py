@@ -29,12 +29,16 @@ def listed(node: Node, name: str, count: int, least: int) -> list[int]:
     return found
 
 
+def explicit_pads(node: Node, rank: int) -> list[int]:
+    return listed(node, "pads", 2 * rank, 0) if auto_pad(node) == "NOTSET" else [0] * 2 * rank
+
+
 def read_window(node: Node, sizes: Sequence[Dim], kernel: Sequence[Dim]) -> Window:
     rank, mode = len(sizes), auto_pad(node)
     if len(kernel) != rank or not rank:
         raise ModelError(f"the kernel has {len(kernel)} spatial axes, and the input has {rank}")
     strides, dilations = listed(node, "strides", rank, 1), listed(node, "dilations", rank, 1)
-    pads: list[Dim] = [*listed(node, "pads", 2 * rank, 0)] if mode == "NOTSET" else [0] * 2 * rank
+    pads: list[Dim] = [*explicit_pads(node, rank)]
     if mode.startswith("SAME"):
         pads = same_pads(sizes, kernel, strides, dilations, lower=mode == "SAME_LOWER")
     return Window(strides=strides, dilations=dilations, pads=pads)

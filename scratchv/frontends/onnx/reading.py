@@ -1,0 +1,108 @@
+"""Reading a model's file so that each weight is in memory once.
+
+Protobuf would hold three copies: the file, the parsed message and the `bytes` that it hands out.
+So the weights go straight from the file into arrays, and protobuf parses only what is left.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from scratchv.errors import ModelError
+from scratchv.frontends.onnx.protos import ModelProto
+from scratchv.frontends.sniff import format_of
+from scratchv.ir.dtypes import Array
+
+# The field numbers of `ModelProto.graph`, `GraphProto.initializer` and `TensorProto.raw_data`.
+_WAY_TO_WEIGHTS = (7, 5, 9)
+_VARINT, _SIZED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+class ModelFile(NamedTuple):
+    model: ModelProto
+    path: Path | None
+    weights: dict[int, Array]  # the `raw_data` taken out of the graph's initializers, by position
+
+
+def read_model(path: Path) -> ModelFile:
+    format_of(path)
+    try:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            splitter = _Splitter(file)
+            model = ModelProto.FromString(splitter.message(size, _WAY_TO_WEIGHTS))
+    except OSError as error:
+        raise ModelError(f"{path}: cannot read the file: {error.strerror}") from None
+    except DecodeError as error:
+        cause = "is cut off or damaged, as after an unfinished download, or is not ONNX"
+        if "depth" in str(error).lower():
+            cause = "nests subgraphs deeper than the limit"
+        raise ModelError(f"{path}: the file {cause} ({size:,} bytes)") from None
+    if not model.HasField("graph") or (model.ir_version >= 3 and not model.opset_import):
+        lacking = "opset" if model.HasField("graph") else "graph"
+        raise ModelError(f"{path}: the file holds no {lacking}: it is cut off, or is not ONNX")
+    return ModelFile(model, path, splitter.weights)
+
+
+class _Splitter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._initializers = 0
+        self.weights: dict[int, Array] = {}
+
+    def message(self, end: int, way: tuple[int, ...]) -> bytes:
+        """The message that ends at the offset `end`, less the field that `way` leads to."""
+        kept = []
+        while self._file.tell() < end:
+            key = self._varint()
+            number, kind = divmod(key, 8)
+            if not number or kind not in (_VARINT, _SIZED, *_FIXED_SIZES):
+                raise DecodeError
+            if kind == _VARINT:
+                kept += [_encoded(key), _encoded(self._varint())]
+                continue
+            size = self._varint() if kind == _SIZED else _FIXED_SIZES[kind]
+            if self._file.tell() + size > end:
+                raise DecodeError
+            if kind != _SIZED:
+                kept += [_encoded(key), self._file.read(size)]
+            elif (body := self._field(size, way[1:] if number == way[0] else None)) is not None:
+                kept += [_encoded(key), _encoded(len(body)), body]
+        if self._file.tell() != end:
+            raise DecodeError
+        return b"".join(kept)
+
+    def _field(self, size: int, way: tuple[int, ...] | None) -> bytes | None:
+        if way is None:
+            return self._file.read(size)
+        if way:
+            self._initializers += len(way) == 1
+            return self.message(self._file.tell() + size, way)
+        self.weights[self._initializers - 1] = weight = np.empty(size, np.uint8)
+        if self._file.readinto(weight) != size:  # type: ignore[attr-defined]
+            raise DecodeError
+        return None
+
+    def _varint(self) -> int:
+        number = 0
+        for shift in range(0, 70, 7):
+            byte = self._file.read(1)
+            if not byte:
+                break
+            number |= (byte[0] & 127) << shift
+            if byte[0] < 128:
+                return number
+        raise DecodeError
+
+
+def _encoded(number: int) -> bytes:
+    digits = bytearray()
+    while number >= 128:
+        digits.append(number & 127 | 128)
+        number >>= 7
+    return bytes([*digits, number])
