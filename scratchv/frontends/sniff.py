@@ -50,9 +50,9 @@ _IMPOSTORS = (
     (rb"\x80[\x02-\x05]", f"a Python pickle, such as an old PyTorch checkpoint. {_EXPORT}"),
     (rb"\x89HDF\r\n", f"an HDF5 file, such as a Keras checkpoint. {_EXPORT}"),
     (rb'.{4}\0{4}\{"', f"a safetensors file, which holds weights and no graph. {_EXPORT}"),
-    (rb"GGUF", f"a GGUF file. {_EXPORT}"),
-    (rb".{4}ORTM", "in ONNX Runtime's own .ort format. Use the .onnx file that it was made from"),
-    (rb".{4}ET\d\d", f"an ExecuTorch program. {_EXPORT}"),
+    (rb"GGUF.\0", f"a GGUF file. {_EXPORT}"),
+    (rb".{3}\0ORTM", "in ONNX Runtime's own .ort format. Use the .onnx file that it was made from"),
+    (rb".{3}\0ET\d\d", f"an ExecuTorch program. {_EXPORT}"),
     (rb"\x93NUMPY", "a NumPy array, not a model"),
     (rb"\x1f\x8b\x08", f"compressed with gzip. {_UNPACK}"),
     (rb"BZh\d1AY", f"compressed with bzip2. {_UNPACK}"),
@@ -73,7 +73,7 @@ def format_of(path: Path) -> Format:
     if not head and named is not Format.DSL:  # an empty program is a legal one
         raise ModelError(f"{path}: the file is empty")
     for pattern, what in _IMPOSTORS:
-        if re.match(pattern, head.removeprefix(codecs.BOM_UTF8), re.DOTALL):
+        if found is None and re.match(pattern, head.removeprefix(codecs.BOM_UTF8), re.DOTALL):
             raise ModelError(f"{path}: the file is {what}")
     if found is not None and found is not named:
         raise ModelError(

@@ -16,6 +16,7 @@ class Tolerance:
 
     rtol: float | None = None  # default: 1e-3, or 4e-3 for float16
     atol: float | None = None  # default: 1e-4 (float16: 4e-4) of the largest expected value
+    noise: float = 0  # raises that default to this share of the largest value
 
     def difference(self, got: Array, expected: Array) -> str | None:
         """How the arrays disagree, if they do."""
@@ -37,7 +38,7 @@ class Tolerance:
         usual = 4e-3 if expected.dtype == np.float16 else 1e-3
         largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
         rtol = usual if self.rtol is None else self.rtol
-        atol = max(1e-6, usual / 10 * largest) if self.atol is None else self.atol
+        atol = max(1e-6, max(usual / 10, self.noise) * largest) if self.atol is None else self.atol
         got, expected = got.astype(np.float64), expected.astype(np.float64)
         return np.asarray(np.isclose(got, expected, rtol, atol, equal_nan=True))
 

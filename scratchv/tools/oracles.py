@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from scratchv.tools.peers import is_installed, litert_interpreter, onnxruntime_s
 
 Runs = Sequence[Mapping[str, Array]]  # each run's inputs, in the model's order
 
+_DYNAMIC_RANGE_NOISE = 0.03
 _MICRO_ARENA_BYTES = 1 << 30  # only the pages that it uses are ever touched
 
 
@@ -37,11 +38,19 @@ class Answer:
     oracle: str
     outputs: list[list[Array]]  # of each run, in the model's order
     layers: list[Layer] = field(default_factory=list)  # of the last run, if asked for
+    noise: float = 0  # the oracle's own error, as a share of a tensor's largest value
 
 
 def ask_oracle(format_: Format, path: Path, runs: Runs, layers: bool = False) -> Answer:
     if format_ is Format.ONNX:
         return _ask("ONNX Runtime", "onnxruntime", _onnxruntime, path, runs, layers)
+    if _has_dynamic_range_weights(path):
+        name = (
+            "LiteRT's reference kernels (for dynamic-range weights they round activations to "
+            f"8 bits and ScratchV does not, so {_DYNAMIC_RANGE_NOISE:.0%} of the range is allowed)"
+        )
+        answer = _ask(name, "ai_edge_litert", _litert, path, runs, layers)
+        return replace(answer, noise=_DYNAMIC_RANGE_NOISE)
     if not _is_integer_model(path):
         return _ask("LiteRT's reference kernels", "ai_edge_litert", _litert, path, runs, layers)
     try:
@@ -117,6 +126,20 @@ def _is_integer_model(path: Path) -> bool:
 
     tensors = (tensor for graph in read_model(path).subgraphs for tensor in graph.tensors)
     return any(tensor.is_quantized and not tensor.is_constant for tensor in tensors)
+
+
+def _has_dynamic_range_weights(path: Path) -> bool:
+    """Whether an operator multiplies float activations by integer weights."""
+    from scratchv.frontends.tflite.reader import read_model
+
+    for graph in read_model(path).subgraphs:
+        for operator in graph.operators:
+            inputs = [graph.tensors[index] for index in operator.inputs if index >= 0]
+            if any(t.is_quantized and t.is_constant for t in inputs) and any(
+                t.is_float and not t.is_constant for t in inputs
+            ):
+                return True
+    return False
 
 
 def _litert(path: Path, runs: Runs, layers: bool) -> _Results:

@@ -65,6 +65,7 @@ def verify_model(
 
     results = [variant.run(inputs) for inputs in runs]
     answer = _ask(recipe, runs, layers=False)
+    tolerance = replace(tolerance, noise=answer.noise)
     checks: list[OutputCheck] = []
     for number, (outputs, wanted) in enumerate(zip(results, answer.outputs, strict=True), 1):
         for port, expected in zip(variant.interface.outputs, wanted, strict=True):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from scratchv.errors import InputError
+from scratchv.frontends.sniff import format_of
 from scratchv.runtime.atomic import write_files
 from tests.runtime import models
 
@@ -56,6 +57,15 @@ def test_a_file_that_is_not_a_model(cli, tmp_path, words):
     status, out, err = cli("run", tmp_path / name)
     assert (status, out) == (1, "")
     assert words in err.partition(f"{name}: ")[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.dsl", b""), ("a.dsl", b"RESNET50 = relu(x)"), ("a.TFLITE", b"\x80\x02\0\0TFL3")],
+)
+def test_a_model_that_only_resembles_something_else(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert format_of(tmp_path / name).name == name[2:].upper()
 
 
 @pytest.mark.parametrize("command", ["run", "inspect", "verify", "bench"])

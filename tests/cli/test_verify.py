@@ -107,6 +107,15 @@ def test_integer_tflite_is_held_to_tflite_micro(cli, shared, miscompile):
     assert verdict(cli, path)["culprit"]["layer"].startswith("operator 3 ")
 
 
+def test_the_oracles_own_rounding_is_allowed_for_and_stated(cli, shared):
+    pytest.importorskip("ai_edge_litert")
+    path = shared / "cases/tflite_dynamic_range_weights/model.tflite"
+    found = verdict(cli, path)
+    assert found["matches"]
+    assert "round activations to 8 bits" in found["oracle"]
+    assert cli("verify", path, "--atol", 1e-5).status == 1
+
+
 def test_a_missing_oracle_names_its_package(cli, net, monkeypatch):
     monkeypatch.setattr("scratchv.tools.oracles.is_installed", lambda module: False)
     status, _, err = cli("verify", net)
