@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tests.tflite.builder import NONE, RELU, RELU6, RELU_N1_TO_1, SAME, VALID
+from tests.tflite.builder import NONE, RELU, RELU6, RELU_N1_TO_1, SAME, TANH, VALID
 
 CASES = {}
+NOT_IN_MICRO = ("EXP", "GELU", "LOG", "SQRT", "RELU_N1_TO_1", "RELU_0_TO_1")
 
 
 def case(*kinds):
@@ -133,6 +134,24 @@ def svdf(draw, kind):
     return draw.net.op(kind, x, features, times, bias, state, out=y, rank=rank, activation=RELU)
 
 
+@case("UNIDIRECTIONAL_SEQUENCE_LSTM")
+def lstm(draw, kind):
+    (batch, depth, units), steps, net = draw.sizes(3, 9), 6, draw.net
+    time_major, hidden = draw.pick(False, True), (draw.scale(0.006, 0.5), draw.pick(0, -9, 30))
+    sequence = (steps, batch) if time_major else (batch, steps)
+    x = draw.input((*sequence, depth), draw.quantization(0.02, 1))
+    weights = [
+        net.constant(draw.values((units, width)), (draw.scale(0.01), 0))
+        for width in [depth] * 4 + [units] * 4
+    ]
+    biases = [net.constant(draw.values(units).astype(np.int32) * 50, (1e-4, 0)) for _ in range(4)]
+    cell = net.variable(np.int16, (batch, units), (2.0 ** draw.pick(-15, -13, -12, -11, -9), 0))
+    state = net.variable(np.int8, (batch, units), hidden), cell
+    operands = x, *weights, *[None] * 3, *biases, None, None, *state, *[None] * 4
+    options = {"activation": TANH, "cell_clip": draw.pick(0, 1.3, 10), "time_major": time_major}
+    return net.op(kind, *operands, out=draw.output(hidden, (*sequence, units)), **options)
+
+
 @case("BATCH_MATMUL")
 def batch_matmul(draw, kind):
     (rows, depth, columns), (adj_x, adj_y) = draw.sizes(3, 9), draw.rng.random(2) < 0.5
@@ -151,6 +170,19 @@ def _operands(draw):
 def arithmetic(draw, kind):
     y = draw.output(draw.quantization(0.06))
     return draw.net.op(kind, *_operands(draw), out=y, activation=draw.activation())
+
+
+@case("DIV")
+def divide(draw, kind):
+    """With a factor below 128, the oracle shifts by 32 bits or more, which is undefined."""
+    zero_points = draw.sizes(3, 100, -100)
+    divisors = draw.values((37, 1))
+    divisors[divisors == zero_points[1]] += 1
+    scales = draw.scale(0.01), draw.scale(), draw.pick(130, 160, 192, 255.3)
+    a = draw.net.feed(draw.every_value(), (np.prod(scales), zero_points[0]))
+    b = draw.net.feed(divisors, (scales[0], zero_points[1]))
+    y = draw.output((scales[1], zero_points[2]))
+    return draw.net.op(kind, a, b, out=y, activation=draw.activation())
 
 
 @case("SQUARED_DIFFERENCE")
@@ -216,7 +248,10 @@ def reduce(draw, kind):
 @case("SOFTMAX")
 def softmax(draw, kind):
     x = draw.input((20, draw.pick(1, 2, 10, 33, 200)), draw.quantization(0.05, 6))
-    y = draw.output((1 / 256, draw.low))
+    if draw.low and draw.pick(False, False, True):
+        y = draw.output((2**-16, -(2**15)), dtype=np.int16)
+    else:
+        y = draw.output((1 / 256, draw.low))
     return draw.net.op(kind, x, out=y, beta=draw.pick(1.0, 1.0, 0.37, 2.0))
 
 
@@ -234,6 +269,7 @@ def sigmoid(draw, kind):
 
 
 @case("HARD_SWISH", "LEAKY_RELU", "RELU", "RELU6", "ELU", "ABS")
+@case("EXP", "GELU", "LOG", "RELU_N1_TO_1", "RELU_0_TO_1")
 def unary(draw, kind):
     scaled = draw.quantization(0.03, 4)
     x = draw.net.feed(draw.every_value(), scaled)
@@ -242,13 +278,8 @@ def unary(draw, kind):
     return draw.net.op(kind, x, out=y, **options)
 
 
-@case("EXP", "GELU", "LOG", "RELU_N1_TO_1", "RELU_0_TO_1")
-def unary_beyond_micro(draw, kind):
-    return unary(draw, kind)
-
-
-@case("RSQRT")
-def rsqrt(draw, kind):
+@case("RSQRT", "SQRT")
+def root(draw, kind):
     scaled = draw.quantization()
     x = draw.net.feed(np.maximum(draw.every_value(), scaled[1]), scaled)
     return draw.net.op(kind, x, out=draw.output(draw.quantization(0.01)))

@@ -38,7 +38,7 @@ def survives(path):
     except ScratchVError:
         return False
     verify(program)
-    sizes = [value.size for op in program.walk() for value in op.results]
+    sizes = [size for op in program.walk() for y in op.results for size in (y.size, *y.shape)]
     is_small = all(isinstance(size, int) and size <= LARGEST_RUN for size in sizes)
     if is_small and not any(op.regions for op in program.walk()):
         ports = Interface.of(program).inputs

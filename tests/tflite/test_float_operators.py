@@ -67,12 +67,12 @@ def test_strided_slice_is_numpy_subscripting_for_every_mask(positions, tmp_path)
     assert_same(got, dict(zip(got, expected, strict=True)))
 
 
-@pytest.mark.parametrize("type_name", ["INT8", "INT4"])
+@pytest.mark.parametrize("type_name", ["INT8", "UINT8", "INT4"])
 def test_quantised_weights_beside_float_activations_are_dequantised(type_name, tmp_path):
     net, steps = Net(), np.arange(-8, 7, dtype=np.int8).reshape(3, 5)
     scales = np.float32([0.5, 0.25, 2])
     nibbles = np.append(steps, 0).astype(np.uint8) & 15
-    stored = steps if type_name == "INT8" else nibbles[0::2] | nibbles[1::2] << 4
+    stored = nibbles[0::2] | nibbles[1::2] << 4 if type_name == "INT4" else steps
     weights = net.store(net.tensor(type_name, steps.shape, (scales, 0)), stored)
     net.returns(net.op("FULLY_CONNECTED", Inputs(net).floats(2, 5), weights, None))
     (x,) = net.feeds.values()

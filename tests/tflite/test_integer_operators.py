@@ -5,7 +5,7 @@ import pytest
 
 import scratchv
 from tests.tflite.builder import Net
-from tests.tflite.integer_cases import CASES, Draw, unary_beyond_micro
+from tests.tflite.integer_cases import CASES, NOT_IN_MICRO, Draw
 from tests.tflite.oracles import LiteRT, Micro, assert_same, compiled, declare_shapes, load
 
 INTERPRETED, COMPILED = 16, 2  # instances of each operator
@@ -28,7 +28,7 @@ def _instances(kind, dtype, seeds):
 
 @pytest.mark.parametrize("kind", sorted(CASES))
 def test_int8_operator_matches_tflite_micro(kind, tmp_path):
-    oracle = LiteRT if CASES[kind] is unary_beyond_micro else Micro
+    oracle = LiteRT if kind in NOT_IN_MICRO else Micro
     net = _instances(kind, np.int8, range(INTERPRETED))
     program = load(net, tmp_path)
     assert_same(scratchv.interpret(program, net.feeds), oracle(net).run(net.feeds))

@@ -51,12 +51,15 @@ def as_size(build: IRBuilder, element: Dim | Value, bound: Dim) -> Dim:
 
 
 def settle(build: IRBuilder, result: Value, tensor: Tensor) -> Value:
-    """Where the file gives a fixed size to one found at run time, checks it and uses that."""
+    """Where the file gives a fixed size to one found at run time, checks it and uses that.
+
+    Old converters write 1 for a size that they do not know, so a 1 is not believed.
+    """
     if result.rank != len(tensor.signature) or not free_symbols(*result.shape):
         return result
     given = set(_input_symbols(build))
     shape = [
-        declared if declared >= 0 and not given.issuperset(free_symbols(size)) else size
+        declared if declared > 1 and not given.issuperset(free_symbols(size)) else size
         for size, declared in zip(result.shape, tensor.signature, strict=True)
     ]
     return conform(build, result, shape, f"the tensor {tensor}")

@@ -63,7 +63,7 @@ class Importer:
                 arguments[position] = build.constant(values[port.name], port.dtype)
         results = [value for value in self.inline(0, arguments) if isinstance(value, Value)]
         build.ret(*results, *self.state.values())
-        _erase_unused_constants(build.program)
+        _finish(build.program)
         return build.program
 
     def inline(self, index: int, arguments: Sequence[Operand]) -> list[Operand]:
@@ -161,9 +161,11 @@ def _check_type(tensor: Tensor, operand: Operand) -> None:
         raise ModelError(f"the tensor {tensor} is declared {tensor.type_name}, but gets {found}")
 
 
-def _erase_unused_constants(program: Program) -> None:
-    """Folding leaves every step of a weight's rearrangement behind."""
+def _finish(program: Program) -> None:
+    """Checks sizes, and erases the steps of each weight's rearrangement that folding left."""
     for instruction in program.walk():
+        for result in instruction.results:
+            check_tensor_size(result.dtype, result.shape, f"{instruction.origin}: a tensor")
         is_constant = instruction.opcode in (OpCode.LOAD_CONST, OpCode.DIM)
         if is_constant and not instruction.result.user_count:
             instruction.erase()

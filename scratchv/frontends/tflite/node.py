@@ -137,16 +137,20 @@ class Node:
         return value
 
     def real(self, position: int, rank: int | None = None) -> Value:
-        """An input as the numbers that it stands for: quantised and half weights become f32."""
+        """A float operator's weights as floats, however they are stored."""
         x, tensor, build = self.input(position, rank), self.tensor(position), self.build
         if tensor.is_quantized:
-            scaling = checked_scaling(tensor)
-            x = build.cast(x, DataType.FLOAT32)
-            if scaling.zero_points.any():
-                x = build.sub(x, along_axis(scaling.zero_points, tensor))
-            return build.mul(x, along_axis(scaling.scales, tensor))
+            return build.mul(
+                self.weight_steps(x), along_axis(checked_scaling(tensor).scales, tensor)
+            )
         widens = x.dtype is DataType.FLOAT16 and self.output.dtype is DataType.FLOAT32
         return build.cast(x, DataType.FLOAT32) if widens else x
+
+    def weight_steps(self, stored: Value) -> Value:
+        """Such weights have no zero point, and old files call them uint8 although they are int8."""
+        if stored.dtype is DataType.UINT8:
+            stored = self.build.bitcast(stored, DataType.INT8)
+        return self.build.cast(stored, DataType.FLOAT32)
 
     def scalar(self, position: int) -> Value:
         return self.build.reshape(self.input(position), ())
@@ -197,6 +201,9 @@ class Node:
     def axis(self, axis: int, rank: int) -> int:
         self.require(-rank <= axis < rank, f"the axis {axis} is out of range for rank {rank}")
         return axis % rank
+
+    def axis_input(self, position: int, rank: int) -> int:
+        return self.axis(self.ints(position, count=1)[0], rank)
 
     def quantization(self, position: int) -> Quantization:
         return _nonzero_scale(self.tensor(position))

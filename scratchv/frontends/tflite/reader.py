@@ -66,9 +66,10 @@ class _StrictBytes(bytes):
 
 
 @cache
-def _option_fields(table_class: type) -> dict[str, str]:
+def _option_fields(table_name: str) -> dict[str, str]:
     """Each field of an options table, by the schema's name, with the accessor that reads it."""
-    methods = [name for name in vars(table_class) if re.fullmatch(r"(?!Init$)[A-Z]\w*", name)]
+    members = vars(getattr(tflite, table_name))
+    methods = [name for name in members if re.fullmatch(r"(?!Init$)[A-Z]\w*", name)]
     fields = {}
     for name in methods:
         if not re.search(r"^GetRootAs|(BufferHasIdentifier|AsNumpy|Length|IsNone)$", name):
@@ -223,7 +224,7 @@ class _Reader:
 
     def _options(self, table: Any) -> dict[str, Any]:
         options: dict[str, Any] = {}
-        for name, accessor in _option_fields(type(table)).items():
+        for name, accessor in _option_fields(type(table).__name__).items():
             value = getattr(table, accessor)()
             if accessor.endswith("AsNumpy"):
                 value = self._ints(value)

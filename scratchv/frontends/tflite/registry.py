@@ -79,13 +79,13 @@ def converter_for(subgraph: Subgraph, operator: Operator) -> Converter:
         raise UnsupportedError(f"the operator {kind} is not supported")
     entry = OPERATORS[kind]
     tensors = [subgraph.tensors[i] for i in (*operator.inputs, *operator.outputs) if i != ABSENT]
-    scaled = [tensor for tensor in tensors if tensor.is_quantized]
     # Quantised weights beside float activations are only a way to store floats.
-    quantized = bool(scaled) and not any(tensor.is_float for tensor in tensors)
+    quantized = any(t.is_quantized for t in tensors) and not any(t.is_float for t in tensors)
     converter = entry.quantized if quantized else entry.plain
     if converter is None:
         raise UnsupportedError(f"{kind} on quantised tensors is not supported")
-    wide = any(t.type_name == "INT16" and not (t.is_constant or t.is_variable) for t in scaled)
+    read = [subgraph.tensors[index] for index in operator.inputs if index != ABSENT]
+    wide = any(t.type_name == "INT16" and not (t.is_constant or t.is_variable) for t in read)
     if quantized and wide and not entry.ignores_scales:
         raise UnsupportedError(
             f"{kind} with 16-bit activations (int16) is not supported: quantise the model to int8"

@@ -52,8 +52,7 @@ def embedding_lookup(node: Node) -> Value:
     scales = build.constant(along_axis(scaling.scales, table))
     if scales.rank == len(table.shape):
         scales = build.gather(scales, indices)
-    # LiteRT reads these tables as symmetric int8, even where the file says uint8.
-    return build.mul(build.cast(build.bitcast(rows, DataType.INT8), DataType.FLOAT32), scales)
+    return build.mul(node.weight_steps(rows), scales)
 
 
 @converts_any("GATHER_ND")

@@ -17,7 +17,7 @@ from scratchv.ir.types import Value
 Step: TypeAlias = Callable[[Value, Sequence[Value]], list[Value]]
 
 _LAYER_NORM_EPSILON = 1e-8
-_INPUT, _FORGET, _CELL, _OUTPUT = _GATES = range(4)
+_INPUT, _FORGET, _CELL, _OUTPUT = GATES = range(4)
 
 
 class Cell(NamedTuple):
@@ -98,7 +98,7 @@ class _Lstm:
 
     def __init__(self, node: Node, inputs: LstmInputs) -> None:
         self.node, self.build, self.inputs = node, node.build, inputs
-        self.gates = _GATES if node.has(inputs.input_weights(_INPUT)) else _GATES[1:]
+        self.gates = GATES if node.has(inputs.input_weights(_INPUT)) else GATES[1:]
         self.is_normalized = bool(inputs.layer_norms and node.has(inputs.layer_norms + _FORGET))
         self.is_diagonal = bool(node.option("diagonal_recurrent_tensors"))
         self.recurrent = self._joined(inputs.recurrent_weights, 1 if self.is_diagonal else 2)

@@ -48,7 +48,7 @@ def mean(node: Node) -> Value:
 @converts_any("ARG_MAX", "ARG_MIN")
 def arg_max(node: Node) -> Value:
     build, x = node.build, node.input(0)
-    axis = node.axis(*node.ints(1, count=1), rank=x.rank)
+    axis = node.axis_input(1, x.rank)
     kind = "max" if node.kind == "ARG_MAX" else "min"
     return build.cast(arg_extreme(build, x, kind, axis), node.output.dtype)
 
@@ -65,7 +65,7 @@ def top_k_v2(node: Node) -> list[Value]:
 @converts("CUMSUM")
 def cumsum(node: Node) -> Value:
     build, x = node.build, node.input(0)
-    axis = node.axis(*node.ints(1, count=1), rank=x.rank)
+    axis = node.axis_input(1, x.rank)
     x = flip(build, x, axis) if node.option("reverse") else x
     if node.option("exclusive"):
         none = (0,) * x.rank

@@ -43,7 +43,7 @@ def squeeze(node: Node) -> Value:
 @converts_any("EXPAND_DIMS")
 def expand_dims(node: Node) -> Value:
     x = node.input(0)
-    axis = node.axis(*node.ints(1, count=1), rank=x.rank + 1)
+    axis = node.axis_input(1, x.rank + 1)
     return node.build.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 

@@ -106,7 +106,7 @@ def strided_slice(node: Node) -> Value:
 @converts_any("SPLIT")
 def split(node: Node) -> list[Value]:
     x, count = node.input(1), len(node.outputs)
-    axis = node.axis(*node.ints(0, count=1), rank=x.rank)
+    axis = node.axis_input(0, x.rank)
     node.require(count, "it has no output")
     return indexing.split(node.build, x, [x.shape[axis] // count] * count, axis)
 
@@ -114,7 +114,7 @@ def split(node: Node) -> list[Value]:
 @converts_any("SPLIT_V")
 def split_v(node: Node) -> list[Value]:
     x, sizes = node.input(0), node.dims(1, count=len(node.outputs))
-    axis = node.axis(*node.ints(2, count=1), rank=x.rank)
+    axis = node.axis_input(2, x.rank)
     if -1 in sizes:
         sizes[sizes.index(-1)] = x.shape[axis] - total(sizes) - 1
     return indexing.split(node.build, x, sizes, axis)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from scratchv.frontends.common.indexing import check_all
 from scratchv.frontends.common.sizes import broadcastable
 from scratchv.frontends.tflite.node import Node
 from scratchv.frontends.tflite.operators.elementwise import COMPARISONS
+from scratchv.frontends.tflite.quantized import fixed_point as fx
 from scratchv.frontends.tflite.quantized.fixed_point import Multiplier, shift_left
 from scratchv.frontends.tflite.quantized.rescale import centered, scale_ratio, to_output
 from scratchv.frontends.tflite.registry import converts_quantized
@@ -60,6 +62,24 @@ def multiply(node: Node) -> Value:
     product = node.build.mul(*broadcastable(node.build, centered(node, 0), centered(node, 1)))
     scale = node.quantization(0).scale * node.quantization(1).scale
     return to_output(node, product, scale / node.output_quantization.scale)
+
+
+@converts_quantized("DIV", note="A tiny int8 quotient is 0 where TFLite's shift is undefined")
+def divide(node: Node) -> Value:
+    """By the divisor's reciprocal, with both operands shifted up as far as they go."""
+    build = node.build
+    a, b = centered(node, 0), centered(node, 1)
+    check_all(build, build.ne(b, 0), "a divisor is zero")
+    a, b = broadcastable(build, a, b)
+    a, b = build.select(build.lt(b, 0), build.neg(a), a), build.abs(b)
+    reciprocal, zeros = fx.reciprocal(build, b)
+    headroom = build.sub(build.clz(build.xor(a, build.shr(a, 31))), 1)
+    quotient = fx.multiply(build, build.shl(a, headroom), reciprocal)
+    scale = node.quantization(1).scale * node.output_quantization.scale
+    mantissa, shift = Multiplier.of(node.quantization(0).scale / scale)
+    shifts = build.add(build.sub(zeros, headroom), shift - 31)
+    y = build.requantize(quotient, mantissa, build.clip(shifts, -31, 0), rounding="double")
+    return to_output(node, build.select(build.lt(shifts, -31), 0, y))
 
 
 @converts_quantized(*COMPARISONS)

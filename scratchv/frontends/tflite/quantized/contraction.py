@@ -12,6 +12,7 @@ from scratchv.frontends.tflite.operators import convolution, linear
 from scratchv.frontends.tflite.quantized.fixed_point import Multiplier
 from scratchv.frontends.tflite.quantized.rescale import to_output
 from scratchv.frontends.tflite.registry import converts_quantized
+from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.types import Value
 
@@ -20,36 +21,39 @@ _I32 = DataType.INT32
 
 @converts_quantized("CONV_2D", "DEPTHWISE_CONV_2D")
 def conv(node: Node) -> Value:
-    x, weights, bias = node.input(0, rank=4), _weights(node, 1, rank=4), _bias(node, 2)
+    x, weights, bias = node.input(0, 4), integer_weights(node, 1, 4), integer_bias(node, 2)
     sums = convolution.convolve(node, x, weights, bias, node.quantization(0).zero_point)
     channel_axis = 3 if node.kind == "DEPTHWISE_CONV_2D" else 0
-    return _rescale(node, sums, 0, channel_axis)
+    return _rescale(node, sums, channel_axis=channel_axis)
 
 
 @converts_quantized("TRANSPOSE_CONV")
 def transpose_conv(node: Node) -> Value:
-    x, weights, bias = node.input(2, rank=4), _weights(node, 1, rank=4), _bias(node, 3)
+    x, weights, bias = node.input(2, 4), integer_weights(node, 1, 4), integer_bias(node, 3)
     sums = convolution.convolve_transposed(node, x, weights, bias, node.quantization(2).zero_point)
-    return _rescale(node, sums, 2, 0)
+    return _rescale(node, sums, data=2)
 
 
-@converts_quantized("FULLY_CONNECTED")
+@converts_quantized("FULLY_CONNECTED", note="uint8 rounds as int8 does; LiteRT may differ by 1")
 def fully_connected(node: Node) -> Value:
-    weights = node.build.transpose(_weights(node, 1, rank=2), (1, 0))
-    sums = product(node, linear.input_rows(node, node.input(0), weights), weights, _bias(node, 2))
-    return linear.output_rows(node, _rescale(node, sums, 0, 0))
+    weights = node.build.transpose(integer_weights(node, 1, rank=2), (1, 0))
+    rows, bias = linear.input_rows(node, node.input(0), weights), integer_bias(node, 2)
+    sums = product(node.build, rows, node.quantization(0).zero_point, weights, bias)
+    return linear.output_rows(node, _rescale(node, sums))
 
 
 @converts_quantized("BATCH_MATMUL")
 def batch_matmul(node: Node) -> Value:
-    node.quantization(1)
-    sums = product(node, *linear.matrices(node, node.input(0), _weights(node, 1)), None)
-    return _rescale(node, sums, 0, 0)
+    a, b = linear.matrices(node, node.input(0), integer_weights(node, 1))
+    sums = product(node.build, a, node.quantization(0).zero_point, b, None)
+    scale = node.quantization(0).scale * node.quantization(1).scale
+    return to_output(node, sums, scale / node.output_quantization.scale)
 
 
-def product(node: Node, x: Value, weights: Value, bias: Value | None) -> Value:
+def product(
+    build: IRBuilder, x: Value, zero_point: int, weights: Value, bias: Value | None
+) -> Value:
     """`(x - zero_point) @ weights + bias`. The zero point's share folds into the bias."""
-    build, zero_point = node.build, node.quantization(0).zero_point
     if zero_point:
         totals = build.reduce(build.cast(weights, _I32), "sum", [-2], keepdims=weights.rank > 2)
         share = build.mul(totals, -zero_point)
@@ -58,7 +62,7 @@ def product(node: Node, x: Value, weights: Value, bias: Value | None) -> Value:
     return sums if bias is None else build.add(sums, bias)
 
 
-def _weights(node: Node, position: int, rank: int | None = None) -> Value:
+def integer_weights(node: Node, position: int, rank: int | None = None) -> Value:
     """Less their zero point, which may take 16 bits. Weights of int8 models have none."""
     build, tensor, weights = node.build, node.tensor(position), node.input(position, rank)
     zero_points = checked_scaling(tensor).zero_points
@@ -72,7 +76,7 @@ def _weights(node: Node, position: int, rank: int | None = None) -> Value:
     return build.cast(weights, DataType.INT8) if fits else weights
 
 
-def _bias(node: Node, position: int) -> Value | None:
+def integer_bias(node: Node, position: int) -> Value | None:
     if not node.has(position):
         return None
     bias = node.input(position)
@@ -80,7 +84,8 @@ def _bias(node: Node, position: int) -> Value | None:
     return node.build.reshape(bias, (bias.size,))
 
 
-def _rescale(node: Node, sums: Value, data: int, channel_axis: int) -> Value:
+def _rescale(node: Node, sums: Value, data: int = 0, channel_axis: int = 0) -> Value:
+    """To the output's scale, from that of the input at `data` times each channel's weights."""
     weights = node.tensor(1)
     scaling = checked_scaling(weights)
     if scaling.scales.size > 1 and scaling.axis != channel_axis:

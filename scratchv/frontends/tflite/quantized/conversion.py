@@ -45,7 +45,14 @@ def _requantize(node: Node) -> Value:
 
 @converts_any("DEQUANTIZE", note="Also from float16")
 def dequantize(node: Node) -> Value:
-    return node.real(0)
+    build, tensor = node.build, node.tensor(0)
+    x = build.cast(node.input(0), DataType.FLOAT32)
+    if tensor.is_float:
+        return x
+    scaling = checked_scaling(tensor)
+    if scaling.zero_points.any():
+        x = build.sub(x, along_axis(scaling.zero_points, tensor))
+    return build.mul(x, along_axis(scaling.scales, tensor))
 
 
 @converts("FAKE_QUANT")

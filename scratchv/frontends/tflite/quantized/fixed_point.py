@@ -117,6 +117,12 @@ def one_over_one_plus(build: IRBuilder, x: Value) -> Value:
     return saturating_shift_left(build, two_over_one_plus(build, x), 1)
 
 
+def reciprocal(build: IRBuilder, n: Value) -> tuple[Value, Value]:
+    """One over a positive number, once it is shifted up to lie from 1 to 2, and that shift."""
+    zeros = build.clz(n)
+    return one_over_one_plus(build, build.and_(build.shl(n, zeros), ALMOST_ONE)), zeros
+
+
 def inverse_sqrt(build: IRBuilder, n: Value) -> tuple[Value, Value]:
     """`1 / sqrt(n)` for a whole number, as a multiplier's mantissa and shift. 0 counts as 1."""
     pairs = build.sub(build.shr(build.sub(build.clz(build.max(n, 1)), 1), 1), 1)

@@ -69,15 +69,14 @@ def mean_or_sum(node: Node) -> Value:
 def softmax(node: Node) -> Value:
     build, x, dtype = node.build, node.input(0), node.output.dtype
     node.require(x.rank and x.dtype.bits == 8, f"its input cannot be {x.type}")
-    node.require(dtype.is_integer and dtype.bits == 8, f"its output cannot be {dtype}")
+    node.require(node.output.is_quantized, f"its output cannot be {dtype}")
     largest = build.cast(build.reduce(x, "max", [-1], keepdims=True), _I32)
     powers = build.gather(build.constant(_powers(node)), build.sub(largest, build.cast(x, _I32)))
     total = build.reduce(_round_off(build, powers, _SUM_BITS - 1), "sum", [-1], keepdims=True)
-    headroom = build.clz(total)
-    above_one = build.and_(build.shl(total, headroom), fx.ALMOST_ONE)
-    shares = fx.multiply(build, powers, fx.one_over_one_plus(build, above_one))
-    spare_bits = build.min(build.sub(_SUM_BITS + 31 - 8 - 1, headroom), 31)
-    y = build.min(_round_off(build, shares, spare_bits), 255)
+    reciprocal, headroom = fx.reciprocal(build, total)
+    shares = fx.multiply(build, powers, reciprocal)
+    spare_bits = build.min(build.sub(_SUM_BITS + 31 - dtype.bits - 1, headroom), 31)
+    y = build.min(_round_off(build, shares, spare_bits), 2**dtype.bits - 1)
     return build.cast(offset(build, y, int(dtype.lowest)), dtype)
 
 

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from scratchv.errors import ModelError
+from scratchv.frontends.common.indexing import check_all
 from scratchv.frontends.tflite.node import Node
 from scratchv.frontends.tflite.operators.activation import FUNCTIONS
 from scratchv.frontends.tflite.operators.shape import join
@@ -55,7 +56,7 @@ def _look_up(
     return build.gather(table, build.bitcast(x, DataType.UINT8))
 
 
-@converts_quantized("ELU", "EXP", "GELU", "LOG", "SQRT", "SIN", "COS")
+@converts_quantized("ELU", "EXP", "GELU", "LOG")
 def sampled(node: Node) -> Value:
     """TFLite fills these tables in float."""
 
@@ -172,10 +173,25 @@ def rsqrt(node: Node) -> Value:
         y = Multiplier(mantissa, max(shift - _RSQRT_BITS, -31)).apply(build, y)
         return build.select(build.gt(x, 0), y, 256)
 
-    build = node.build
-    lowest = build.reduce(node.input(0), "min")
-    build.check(build.ge(lowest, node.quantization(0).zero_point), "an input is negative")
+    _check_not_negative(node)
     return _look_up(node, function)
+
+
+@converts_quantized("SQRT")
+def sqrt(node: Node) -> Value:
+    """Unlike the other tables that are filled in float, this one truncates."""
+
+    def function(node: Node, build: IRBuilder, x: Value) -> Value:
+        root = build.sqrt(build.mul(build.cast(x, DataType.FLOAT32), node.quantization(0).scale))
+        return build.cast(build.div(root, node.output_quantization.scale), _I32)
+
+    _check_not_negative(node)
+    return _look_up(node, function)
+
+
+def _check_not_negative(node: Node) -> None:
+    valid = node.build.ge(node.input(0), node.quantization(0).zero_point)
+    check_all(node.build, valid, "an input is negative")
 
 
 @converts_quantized("ABS")

@@ -1,0 +1,37 @@
+"""Writes docs/tflite-operators.md from the registry: `python -m tests.tflite.operator_table`."""
+
+import textwrap
+from pathlib import Path
+
+from scratchv.frontends.tflite.reader import enum_names
+from scratchv.frontends.tflite.registry import OPERATORS
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "tflite-operators.md"
+INTRODUCTION = """\
+# TFLite operators
+
+ScratchV imports {count} of TFLite's builtin operators. [TFLite models](tflite.md) tells how.
+This page is generated from the importer's table by `python -m tests.tflite.operator_table`.
+
+Every operator here takes floats, integers or booleans, as it does in LiteRT. *Quantised* marks
+those that also take 8-bit activations with a scale and a zero point.
+
+| Operator | Quantised | Notes |
+|---|---|---|"""
+
+
+def render():
+    rows = [
+        f"| `{kind}` | {'yes' if entry.quantized else ''} | {'. '.join(entry.notes)} |"
+        for kind, entry in sorted(OPERATORS.items())
+    ]
+    known = set(enum_names("BuiltinOperator").values())
+    others = known - set(OPERATORS) - {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
+    listed = ", ".join(f"`{kind}`" for kind in sorted(others) if not kind.startswith("STABLEHLO"))
+    refused = f"Custom and Flex operators, the other `STABLEHLO_` operators, and: {listed}."
+    lines = [INTRODUCTION.format(count=len(OPERATORS)), *rows, "", "## Refused by name", ""]
+    return "\n".join([*lines, textwrap.fill(refused, 100), ""])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
