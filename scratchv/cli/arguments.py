@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from scratchv.frontends.fixed_shapes import Shapes
 from scratchv.frontends.source import FileSource
 
 # `readable=False` turns off typer's own check: a bad file is a bad input, not bad usage.
@@ -52,7 +53,7 @@ LoadOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 
-def parse_shapes(given: list[str] | None) -> dict[str, tuple[int, ...]] | None:
+def parse_shapes(given: list[str] | None) -> Shapes | None:
     """Reads the values of `--shape`. Nothing after the equals sign is a scalar."""
     shapes: dict[str, tuple[int, ...]] = {}
     for text in given or ():
