@@ -21,7 +21,7 @@ from scratchv.lowering import (  # noqa: F401  (importing a pass registers it)
     wrap_entry,
 )
 from scratchv.options import Options
-from scratchv.passes import decompose, epilogues, layout, run_passes  # noqa: F401
+from scratchv.passes import decompose, epilogues, layout, run_passes, windows  # noqa: F401
 from scratchv.passes.registry import pipeline_extensions
 
 STAGES = ("graph", "fused", "loop", "cfg")
@@ -45,6 +45,7 @@ def _passes(stage: str, options: Options) -> list[str]:
             "dce",
             "canonicalize",
             "fold-weights",
+            "trim-windows",
             "licm",
             "cse",
             "dce",

@@ -141,3 +141,25 @@ def test_every_pass_leaves_a_valid_program_with_the_same_answer(threads):
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-6, err_msg=f"after {name}")
 
     lower(scratchv.load(graph.model(y)), Options(WIDTHS["512"], threads), observe=observe)
+
+
+@pytest.mark.parametrize("symbolic", [{}, {2: "length"}])
+def test_long_attention_runs_in_bands_of_queries(symbolic):
+    graph = Graph(10)
+    q, k, v = (graph.input([1, 2, 157, 12], symbolic=symbolic) for _ in "qkv")
+    scores = graph.node("MatMul", q, graph.node("Transpose", k, perm=[0, 1, 3, 2]))
+    mask = graph.input([157, 157], symbolic=dict.fromkeys(range(2 * len(symbolic)), "length"))
+    y = graph.node("MatMul", graph.node("Softmax", graph.node("Add", scores, mask)), v)
+    graph.check(y, target=SMALL_CACHE)
+    if not symbolic:
+        assert graph.lowered(y, target=SMALL_CACHE).attrs["arena_bytes"] < 4 * 157 * 157
+
+
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool"])
+def test_a_pool_drops_the_taps_that_only_see_padding(kind):
+    graph = Graph(11)
+    attrs = {"kernel_shape": [40, 3], "strides": [30, 1], "pads": [17, 1, 20, 1]}
+    y = graph.node(kind, graph.input([1, 4, 5, 6]), **attrs)
+    pools = [op for op in graph.lowered(y, until="graph").walk() if "kernel" in op.attrs]
+    assert [op.attrs["kernel"] for op in pools] == [(5, 3)]
+    graph.check(y)

@@ -35,16 +35,18 @@ def _goes_lane_by_lane(out: Writer) -> bool:
 
 
 def _lane_addresses(
-    out: Writer, op: Instruction, positions: Value, buffer: Operand, index: Operand
+    out: Writer, op: Instruction, buffer: Operand, pointers: Operand
 ) -> Iterator[Operand]:
-    known, dtype = positions.const_value, op.operands[0].dtype
-    for lane in range(index.lanes):
-        position = (
-            out.lane(index, lane)
-            if known is None
-            else out.literal(known[lane, ...], positions.dtype)
-        )
-        yield _address(out, op, dtype, buffer, position)
+    """Constant positions become offsets in the instructions, with nothing to extract."""
+    memory, positions, *mask = op.operands[op.opcode is OpCode.STORE :]
+    known = None if mask else positions.const_value
+    for lane in range(pointers.lanes):
+        if known is None:
+            yield out.lane(pointers, lane)
+        else:
+            yield _address(
+                out, op, memory.dtype, buffer, out.literal(known[lane, ...], positions.dtype)
+            )
 
 
 def _alignment(out: Writer, dtype: DataType) -> int:
@@ -74,9 +76,12 @@ def _load(
         name = f"llvm.masked.{kind}.{zero.mangled}.{pointer.mangled}"
         return out.call(name, zero, pointer, Operand("i32", 0, str(align)), active, zero)
 
-    if pointer.lanes and mask is None and _goes_lane_by_lane(out):
+    if pointer.lanes and mask is not None and _goes_lane_by_lane(out):
+        out.zero_bytes = max(out.zero_bytes, align)
+        pointer = out.select(mask, pointer, out.splat(Operand("ptr", 0, ZEROS), lanes))
+    if pointer.lanes and _goes_lane_by_lane(out):
         result = zero
-        for lane, address in enumerate(_lane_addresses(out, op, op.operands[1], buffer, index)):
+        for lane, address in enumerate(_lane_addresses(out, op, buffer, pointer)):
             item = plain(zero._replace(lanes=0), address)
             result = out.let(item.element, lanes, f"insertelement {result}, {item}, i32 {lane}")
     elif pointer.lanes:
@@ -113,8 +118,12 @@ def _store(
         name = f"llvm.masked.{kind}.{value.mangled}.{pointer.mangled}"
         out.do(out.declare(name, "void", (value, pointer, Operand("i32", 0, str(align)), active)))
 
-    if pointer.lanes and mask is None and _goes_lane_by_lane(out):
-        for lane, address in enumerate(_lane_addresses(out, op, op.operands[2], buffer, index)):
+    if pointer.lanes and mask is not None and _goes_lane_by_lane(out):
+        pointer = out.select(
+            mask, pointer, out.splat(out.alloca(value.element, align), value.lanes)
+        )
+    if pointer.lanes and _goes_lane_by_lane(out):
+        for lane, address in enumerate(_lane_addresses(out, op, buffer, pointer)):
             out.do(f"store {out.lane(value, lane)}, {address}, align {align}")
         return None
     if pointer.lanes:

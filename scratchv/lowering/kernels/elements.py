@@ -110,7 +110,11 @@ class Elements:
             tests = [test for test in self.guards if not test.shape]
             if len(tests) < len(self.guards):  # it may be that no lane wants this element
                 tests += [t for t in build.in_range(index, tensor.shape) if not t.shape]
-                tests += build.in_range((start,), (tensor.size,)) if not memory.ring else []
+                tests += (
+                    build.in_range((start,), (tensor.size,))
+                    if not memory.ring and memory.origin == 0
+                    else []
+                )
             return build.load(buffer, start, mask=build.all_of(tests))
         mask = self._mask()
         if stride == 1:

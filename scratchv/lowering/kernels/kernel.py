@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from scratchv.ir import DataType, Function, Program, Value
+from scratchv.ir import DataType, Function, Instruction, Program, Value
 from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import Dim, clamp, maximum, minimum, product, round_up
 from scratchv.ir.ops import OPS
@@ -29,9 +29,11 @@ class Memory:
     buffer: Value
     strides: Shape
     ring: int = 0
+    origin: Dim = 0  # the offset that the buffer begins at, when it holds only a band
 
     def locate(self, index: Index) -> Dim:
-        return dot(with_axis(index, 1, index[1] % self.ring) if self.ring else index, self.strides)
+        index = with_axis(index, 1, index[1] % self.ring) if self.ring else index
+        return dot(index, self.strides) - self.origin
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Kernel:
         self.scratch_bytes: Dim = 0
         # If not 0: the result's pixels are written once each, in order, this many at a time.
         self.sweep = 0
+        self.packed_ahead: dict[Instruction, Value] = {}  # a matmul's right operand, as panels
         self.memories: dict[Value, Memory] = {}
         self.build = KernelBuilder(program, self.target, self._symbol)
         self.function = self.build.create_function(source.name)

@@ -8,7 +8,7 @@ from functools import cached_property
 from scratchv.ir import DataType, Instruction, OpCode, Value
 from scratchv.ir.expr import Dim
 from scratchv.ir.ops import OPS
-from scratchv.ir.shapes import Index
+from scratchv.ir.shapes import Index, Shape
 from scratchv.lowering.kernels.elements import Elements
 from scratchv.lowering.kernels.kernel import Kernel, Memory
 
@@ -39,6 +39,18 @@ class Stage:
     ops: tuple[Instruction, ...]
     row_rank: int | None = None  # the leading axes that some values alone depend on
     outer: Index = ()
+    band: tuple[Dim, Dim] | None = None  # only this start and count of the axis after `outer`
+
+    @property
+    def shape(self) -> Shape:
+        rest = self.result.shape[len(self.outer) :]
+        return (self.band[1], *rest[1:]) if self.band else rest
+
+    def index(self, position: Index) -> Index:
+        """The index in `result` of a position in `shape`, or of its leading part."""
+        if self.band:
+            position = (self.band[0] + position[0], *position[1:])
+        return (*self.outer, *position)
 
     @cached_property
     def instructions(self) -> int:

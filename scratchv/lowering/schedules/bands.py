@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from scratchv.ir import Value
-from scratchv.ir.expr import Dim, clamp, maximum, product, total
+from scratchv.ir.expr import Dim, ceil_div, clamp, maximum, minimum, product, total
 from scratchv.ir.ops.window import Window
 from scratchv.ir.shapes import Index, dense_strides
 from scratchv.lowering import schedules
@@ -13,6 +14,9 @@ from scratchv.lowering.anchors import POOLS, is_anchor, terms_per_element
 from scratchv.lowering.kernels.elements import power_of_two_above
 from scratchv.lowering.kernels.kernel import Memory
 from scratchv.lowering.kernels.stage import Stage
+from scratchv.lowering.schedules import contraction
+
+_BAND_ROWS = 48  # a multiple of the usual tile heights
 
 
 def emit(whole: Stage) -> None:
@@ -31,17 +35,35 @@ def emit(whole: Stage) -> None:
 
 
 def _emit_batches(stages: list[Stage], cycles: Dim) -> None:
-    """Attention: one head's scores at a time."""
-    kernel, batch = stages[0].kernel, stages[-1].result.shape[:-2]
+    """Attention: one head at a time, and if its scores are many, one band of queries at a time."""
+    kernel, (*batch, queries, keys) = stages[0].kernel, stages[0].result.shape
+    rows = _band_rows(queries, keys, kernel.target.l2_bytes // 4 // stages[0].result.dtype.bytes)
+
+    def band(number: Dim) -> tuple[Dim, Dim]:
+        if not isinstance(queries, int):
+            return number * rows, minimum(rows, queries - number * rows)
+        return kernel.within(minimum(number * rows, queries - rows), queries - rows + 1), rows
+
     with kernel.spread(batch, cycles) as outer:
-        for stage in stages:
-            if stage is not stages[-1]:
-                matrix = stage.result.shape[-2:]
-                buffer = kernel.scratch(stage.result.dtype, product(matrix))
-                stage = replace(
-                    stage, memory=Memory(buffer, (0,) * len(batch) + dense_strides(matrix))
-                )
-            _emit_band(stage, outer)
+        if rows != queries:
+            for stage in (stages[0], stages[-1]):
+                matmul = next(filter(is_anchor, stage.ops))
+                contraction.pack_ahead(replace(stage, outer=outer, band=band(0)), matmul)
+        with kernel.build.loop(1 if rows == queries else ceil_div(queries, rows)) as number:
+            span = (0, queries) if rows == queries else band(number)
+            for stage in stages[:-1]:
+                buffer = kernel.scratch(stage.result.dtype, rows * keys)
+                memory = Memory(buffer, (*[0] * len(batch), keys, 1), origin=span[0] * keys)
+                _emit_band(replace(stage, memory=memory, band=span), outer)
+            _emit_band(replace(stages[-1], band=span), outer)
+
+
+def _band_rows(queries: Dim, keys: Dim, most_scores: int) -> Dim:
+    if not isinstance(queries, int):
+        return _BAND_ROWS
+    most = max(most_scores // max(keys, 1), _BAND_ROWS) if isinstance(keys, int) else _BAND_ROWS
+    bands = max(1, math.ceil(queries / most))
+    return min(queries, 12 * math.ceil(queries / bands / 12))
 
 
 def _emit_band(stage: Stage, outer: Index) -> None:

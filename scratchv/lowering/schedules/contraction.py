@@ -40,12 +40,21 @@ class _Panel(NamedTuple):
 
 
 def emit(stage: Stage, op: Instruction) -> None:
-    problem = Product.of(stage.kernel, op, stage.outer)
+    problem = Product.of(stage, op)
     chosen = plan(stage.kernel, problem)
     stage.kernel.describe(str(chosen))
     _Generator(stage, problem, chosen).run()
     if stage.kernel.target.microcontroller and product(problem.batch) == 1:
         stage.kernel.sweep = chosen.tile.rows
+
+
+def pack_ahead(stage: Stage, op: Instruction) -> None:
+    """Packs a right operand once, for all the bands of rows that will be multiplied by it."""
+    if not stage.kernel.is_constant(op.operands[1]) and op.operands[1].size != 0:
+        problem = Product.of(stage, op)
+        stage.kernel.packed_ahead[op] = _Generator(
+            stage, problem, plan(stage.kernel, problem)
+        ).pack_all()
 
 
 class _Generator:
@@ -104,18 +113,22 @@ class _Generator:
                 self._block_by_panel(index[:-2], index[-2], index[-1])
 
     def _block_by_panel(self, batch: Index, block: Dim, number: Dim) -> None:
+        for known, active in self._panel_kinds(number):
+            self._block(self._panel(batch, known, active), block)
+
+    def _panel_kinds(self, number: Dim) -> Iterator[tuple[Dim, Dim]]:
         """A last panel that is not full has code of its own, unless its width is symbolic."""
         build, width, columns = self.build, self.tile.width, self.problem.columns
         if not isinstance(columns, int):
-            self._block(self._panel(batch, number, minimum(columns - number * width, width)), block)
+            yield number, minimum(columns - number * width, width)
             return
         whole, rest = divmod(columns, width)
         if whole:
             with build.only_if(build.in_range((number,), (whole,))):
-                self._block(self._panel(batch, self.kernel.within(number, whole), width), block)
+                yield self.kernel.within(number, whole), width
         if rest:
             with build.only_if(build.in_range((number - whole,), (1,))):
-                self._block(self._panel(batch, whole, rest), block)
+                yield whole, rest
 
     def _gather(self, batch: Index, first: Dim) -> None:
         """Copies what the windows of one tile's rows see, as `[rows, terms]`."""
@@ -139,23 +152,38 @@ class _Generator:
         return self.tile._replace(vectors=vectors)
 
     def _panel(self, batch: Index, number: Dim, active: Dim) -> _Panel:
-        """Weights that are not constant are packed now, through whatever views lead to them."""
-        problem, build, tile = self.problem, self.build, self._narrowed(active)
         if self.packed:
-            weights = build.view(self.packed, self._panel_number(batch, number) * self.panel_size)
-            return _Panel(batch, number, active, weights)
-        scratch = self.kernel.scratch(problem.weight_type, self.panel_size)
+            weights = self.build.view(
+                self.packed, self._panel_number(batch, number) * self.panel_size
+            )
+        elif ahead := self.kernel.packed_ahead.get(self.problem.op):
+            weights = self.build.view(ahead, number * self.panel_size)
+        else:
+            weights = self.kernel.scratch(self.problem.weight_type, self.panel_size)
+            self._pack(_Panel(batch, number, active, weights))
+        return _Panel(batch, number, active, weights)
+
+    def pack_all(self) -> Value:
+        scratch = self.kernel.scratch(self.problem.weight_type, self.panels * self.panel_size)
+        with self.build.loop(self.panels) as number:
+            for known, active in self._panel_kinds(number):
+                self._pack(
+                    _Panel((), known, active, self.build.view(scratch, known * self.panel_size))
+                )
+        return scratch
+
+    def _pack(self, panel: _Panel) -> None:
+        """Weights that are not constant are packed at run time, through any views."""
+        problem, tile = self.problem, self._narrowed(panel.active)
         with self.kernel.spread(self.steps) as step:
             for start in range(0, tile.width, tile.lanes):
                 at = Elements(self.kernel, tile.lanes)
-                column = number * self.tile.width + start + at.lane
-                value = at.read_or(
-                    problem.right, problem.right_index(batch, step[:-1], step[-1], column), 0
+                column = panel.number * self.tile.width + start + at.lane
+                index = problem.right_index(panel.batch, step[:-1], step[-1], column)
+                place = linearize(step, self.steps) * self.step_size + start
+                self.build.store(
+                    at.widen(at.read_or(problem.right, index, 0)), panel.weights, place
                 )
-                build.store(
-                    at.widen(value), scratch, linearize(step, self.steps) * self.step_size + start
-                )
-        return _Panel(batch, number, active, scratch)
 
     def _panel_number(self, batch: Index, number: Dim) -> Dim:
         return self.problem.matrix(batch) * self.panels + number

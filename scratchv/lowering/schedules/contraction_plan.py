@@ -53,7 +53,7 @@ def plan(kernel: Kernel, problem: Product) -> Plan:
         tiles, threads = rows // run * -(-run // tile.rows), kernel.options.threads
         blocks = -(-tiles // block)
         panels = -(-columns // tile.width)
-        if threads > 1 and constant and not problem.outer and (small or panels < 4 * threads):
+        if threads > 1 and constant and not problem.stage.outer and (small or panels < 4 * threads):
             blocks = min(tiles, -(-blocks // threads) * threads * (4 if small else 1))
         block = -(-tiles // blocks)
     streams = constant and not small and rows != tile.rows
@@ -66,6 +66,7 @@ def _tile_and_run(kernel: Kernel, problem: Product) -> tuple[Tile, Dim]:
     steps = typical(product(problem.taps) * ceil_div(problem.depth, problem.group))
 
     def best(run: Dim, scattered: bool) -> tuple[float, Tile, Dim]:
+        scattered |= not isinstance(run, int)  # a lower tile then leaves fewer rows to go singly
         size = Extents(typical(run), typical(problem.columns), steps, scattered)
         tile = choose_tile(target, problem.op.result.dtype, size, problem.group)
         addressing = (

@@ -37,7 +37,7 @@ class VectorAxes:
 
 
 def emit(stage: Stage) -> None:
-    kernel, shape = stage.kernel, stage.result.shape[len(stage.outer) :]
+    kernel, shape = stage.kernel, stage.shape
     axes, irregular = _choose_axes(stage, shape)
     terms = total(terms_per_element(op) - 1 for op in stage.ops)
     lanes = stage.lanes
@@ -49,7 +49,7 @@ def emit(stage: Stage) -> None:
     with kernel.spread(axes.others(shape), cycles) as others:
         share = cycles if product(axes.others(shape)) == 1 else 0
         for at, position in across(kernel, axes.extent(shape), lanes, share):
-            stage.write(at, (*stage.outer, *axes.index(shape, others, position)))
+            stage.write(at, stage.index(axes.index(shape, others, position)))
 
 
 def _choose_axes(stage: Stage, shape: Shape) -> tuple[VectorAxes, bool]:
@@ -82,7 +82,7 @@ def _estimate(stage: Stage, shape: Shape, axes: VectorAxes) -> tuple[float, bool
     with build.draft(), kernel.spread(axes.others(shape)) as others:
         with build.loop(steps if isinstance(extent, int) else extent // lanes) as step:
             at = Elements(kernel, lanes, min(lanes, size))
-            stage.write(at, (*stage.outer, *axes.index(shape, others, step * lanes + at.lane)))
+            stage.write(at, stage.index(axes.index(shape, others, step * lanes + at.lane)))
             body = list(build.block.walk())
         per_lane = sum(
             op.operands[2 if op.opcode is OpCode.STORE else 1].rank

@@ -12,7 +12,7 @@ from scratchv.ir.expr import Dim, product, proves_le
 from scratchv.ir.ops.window import Window
 from scratchv.ir.shapes import Index, Shape, broadcast_index, linearize
 from scratchv.lowering.anchors import dot_product_for
-from scratchv.lowering.kernels.kernel import Kernel
+from scratchv.lowering.kernels.stage import Stage
 
 _LONGEST_GATHERED_TAP = 7
 _MOST_GATHERED_TERMS = 256
@@ -21,7 +21,7 @@ _MOST_GATHERED_TERMS = 256
 class Product(ABC):
     """`out[batch, row, n]` sums `left[batch, row, tap, k] * right[batch, tap, k, n]`.
 
-    `outer` fixes the leading indices of the op's result; `batch` and `rows` are what remains.
+    `batch` and `rows` cover the stage's part of the op's result.
     """
 
     batch: Shape
@@ -35,15 +35,19 @@ class Product(ABC):
     zero_point = 0
     group = 1  # the terms that one multiply-add instruction takes
 
-    def __init__(self, kernel: Kernel, op: Instruction, outer: Index) -> None:
-        self.op, self.outer = op, outer
+    def __init__(self, stage: Stage, op: Instruction) -> None:
+        self.op, self.stage = op, stage
         self.left, self.right = op.operands
         self.weight_type = self.right.dtype
 
     @staticmethod
-    def of(kernel: Kernel, op: Instruction, outer: Index) -> Product:
-        problem = (_Convolution if op.opcode is OpCode.CONV else _MatrixProduct)(kernel, op, outer)
-        dot = dot_product_for(op, kernel.target) if kernel.is_constant(problem.right) else None
+    def of(stage: Stage, op: Instruction) -> Product:
+        problem = (_Convolution if op.opcode is OpCode.CONV else _MatrixProduct)(stage, op)
+        dot = (
+            dot_product_for(op, stage.kernel.target)
+            if stage.kernel.is_constant(problem.right)
+            else None
+        )
         if dot and dot.activation is problem.left.dtype and proves_le(dot.group, problem.depth):
             problem.group, problem.weight_type = dot.group, dot.weight
         return problem
@@ -72,26 +76,26 @@ class Product(ABC):
 
 
 class _MatrixProduct(Product):
-    def __init__(self, kernel: Kernel, op: Instruction, outer: Index) -> None:
-        super().__init__(kernel, op, outer)
-        free = op.result.shape[len(outer) : -1]
+    def __init__(self, stage: Stage, op: Instruction) -> None:
+        super().__init__(stage, op)
+        free = stage.shape[:-1]
         # Batches that share the right operand are just more rows.
         split = max(len(free) - 1, 0) if product(self.right.shape[:-2]) != 1 else 0
         self.batch, self.rows, self.taps = free[:split], free[split:], ()
         self.depth, self.columns = self.right.shape[-2:]
 
     def _right_batch(self, batch: Index) -> Index:
-        leading = (*self.outer, *batch, *[0] * len(self.rows))[: self.op.result.rank - 2]
+        leading = (*self.stage.outer, *batch, *[0] * len(self.rows))[: self.op.result.rank - 2]
         return broadcast_index(leading, self.right.shape[:-2])
 
     def left_index(self, batch: Index, row: Index, tap: Index, k: Dim) -> Index:
-        return broadcast_index((*self.outer, *batch, *row, k), self.left.shape)
+        return broadcast_index(self.stage.index((*batch, *row, k)), self.left.shape)
 
     def right_index(self, batch: Index, tap: Index, k: Dim, column: Dim) -> Index:
         return (*self._right_batch(batch), k, column)
 
     def result_index(self, batch: Index, row: Index, column: Dim) -> Index:
-        return (*self.outer, *batch, *row, column)
+        return self.stage.index((*batch, *row, column))
 
     def arrange(self, right: Array) -> Array:
         return right.reshape(-1, *right.shape[-2:])
@@ -103,10 +107,10 @@ class _MatrixProduct(Product):
 class _Convolution(Product):
     """Each group is a batch, and each output pixel a row."""
 
-    def __init__(self, kernel: Kernel, op: Instruction, outer: Index) -> None:
-        super().__init__(kernel, op, outer)
+    def __init__(self, stage: Stage, op: Instruction) -> None:
+        super().__init__(stage, op)
         self.window, self.groups = Window.of(op), op.attrs["groups"]
-        self.batch, self.rows = (self.groups,), op.result.shape[len(outer) : -1]
+        self.batch, self.rows = (self.groups,), stage.shape[:-1]
         self.taps, self.depth = self.window.kernel, self.right.shape[1]
         self.columns = self.right.shape[0] // self.groups
         self.padded, self.zero_point = self.window.is_padded, op.attrs["zero_point"]
@@ -117,18 +121,25 @@ class _Convolution(Product):
         self.evenly_spaced &= not self.padded
         # Where the pixels under a line of taps lie end to end, they are one longer depth.
         in_line = self.groups == 1 and not self.padded and self.window.dilations[-1] == 1
-        self.joined = in_line and kernel.is_constant(self.right) and kernel.is_stored(self.left)
+        self.joined = (
+            in_line and stage.kernel.is_constant(self.right) and stage.kernel.is_stored(self.left)
+        )
         if self.joined:
             self.taps, self.depth = self.taps[:-1], self.taps[-1] * self.depth
         # A microcontroller has no RAM for a padded copy, and short taps are mostly overhead.
         short = proves_le(self.depth, _LONGEST_GATHERED_TAP) and product(self.taps) != 1
-        few = proves_le(self.terms, _MOST_GATHERED_TERMS) and kernel.is_constant(self.right)
-        if kernel.target.microcontroller and short and few and (self.padded or self.depth % 4 != 0):
+        few = proves_le(self.terms, _MOST_GATHERED_TERMS) and stage.kernel.is_constant(self.right)
+        if (
+            stage.kernel.target.microcontroller
+            and short
+            and few
+            and (self.padded or self.depth % 4 != 0)
+        ):
             self.gathered, self.joined, self.padded, self.evenly_spaced = True, False, False, True
             self.taps, self.depth = (), self.terms
 
     def left_index(self, batch: Index, row: Index, tap: Index, k: Dim) -> Index:
-        image, *pixel = (*self.outer, *row)
+        image, *pixel = self.stage.index(row)
         if self.joined:  # `k` runs on past the pixel's own channels
             return (image, *self.window.source(pixel, (*tap, 0)), k)
         return (image, *self.window.source(pixel, tap), batch[0] * self.right.shape[1] + k)
@@ -137,7 +148,7 @@ class _Convolution(Product):
         return (batch[0] * self.columns + column, k, *tap)
 
     def result_index(self, batch: Index, row: Index, column: Dim) -> Index:
-        return (*self.outer, *row, batch[0] * self.columns + column)
+        return self.stage.index((*row, batch[0] * self.columns + column))
 
     def arrange(self, right: Array) -> Array:
         moved = np.moveaxis(right.reshape(self.groups, -1, *right.shape[1:]), (1, 2), (-1, -2))

@@ -36,10 +36,10 @@ def emit(stage: Stage) -> None:
     kernel, shape = stage.kernel, stage.result.shape
     assert stage.row_rank is not None
     split = max(stage.row_rank, len(stage.outer))
-    leading, tail = shape[len(stage.outer) : split], shape[split:]
+    leading, tail = stage.shape[: split - len(stage.outer)], shape[split:]
     cycles = stage.cycles(product(leading) * total(_lengths(stage)))
     with kernel.spread(leading, cycles) as position:
-        row = _Row(stage, (*stage.outer, *position))
+        row = _Row(stage, stage.index(position))
         share = cycles if product(leading) == 1 and len(_lengths(stage)) == 1 else 0
         for at, column in across(kernel, product(tail), stage.lanes, share, row.reader):
             stage.write(at, (*row.index, *delinearize(column, tail)))
@@ -91,8 +91,9 @@ class _Row:
 
         # Several registers of sums hide the adder's latency.
         lanes = self.stage.lanes
-        if lanes > 1 and isinstance(length, int):
-            lanes = min(4 * lanes, power_of_two_above(length // 2 + 1))
+        if lanes > 1:
+            short = power_of_two_above(length // 2 + 1) if isinstance(length, int) else 2 * lanes
+            lanes = min(4 * lanes, short)
         whole = length // lanes
         rest = length - whole * lanes
         start = build.broadcast(identity, (lanes,) if lanes > 1 else ())
@@ -104,13 +105,16 @@ class _Row:
                 lambda: combine(partial, whole * lanes, lanes, rest),
                 lambda: [partial],
             )
-        result = build.reduce(sums, op.attrs["kind"])
-        if isinstance(rest, int) and rest:
-            (last,) = combine(identity, whole * lanes, power_of_two_above(rest), rest)
-            result = build.op(combiner.opcode, result, build.reduce(last, op.attrs["kind"]))
+        elif rest:
+            narrow = power_of_two_above(rest)
+            while lanes > narrow:  # so that one reduction across the lanes serves both parts
+                lanes //= 2
+                halves = (build.shuffle([sums], range(n, n + lanes)) for n in (0, lanes))
+                sums = build.op(combiner.opcode, *halves)
+            (sums,) = combine(sums, length - rest, lanes, rest)
         if kept:
             kernel.memories[x] = kept
-        return result
+        return build.reduce(sums, op.attrs["kind"])
 
 
 class _RowElements(Elements):
