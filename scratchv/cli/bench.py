@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,13 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from scratchv.cli import arguments as arg
-from scratchv.cli.reports import counted, format_seconds, print_json, print_table
+from scratchv.cli.reports import counted, format_layers, format_seconds, print_json, print_table
 from scratchv.ir.shapes import format_shape
 
 if TYPE_CHECKING:
     from scratchv.tools.benchmarking import Benchmark, KernelTime, Profile
-
-_SHOWN_LAYERS = 3
 
 
 def bench(
@@ -43,8 +40,10 @@ def bench(
     as_json: arg.JsonOption = False,
 ) -> None:
     """Time a model beside the installed peers, and by kernel on request."""
+    from scratchv.cli.instruction_counts import report_counts
     from scratchv.driver import Recipe
     from scratchv.runtime.atomic import write_files
+    from scratchv.runtime.emulation.boards import emulated_board
     from scratchv.tools.benchmarking import benchmark
     from scratchv.tools.samples import shapes_for
 
@@ -52,6 +51,9 @@ def bench(
     source = arg.open_model(model, load)
     shapes = shapes_for(source, shapes, input_file)
     recipe = Recipe(source, shapes, target, threads, winograd, fuse, cache)
+    if emulated_board(recipe.options().target):
+        report_counts(recipe, input_file, seed, profile, trace, as_json)
+        return
     result = benchmark(recipe, input_file, seed, seconds, peers, profile or trace is not None)
     if trace is not None and result.profile:
         write_files({trace: json.dumps(result.profile.chrome_trace())})
@@ -84,9 +86,6 @@ def _print_profile(profile: Profile) -> None:
 
 
 def _row(kernel: KernelTime, total: float, peak: float) -> tuple[object, ...]:
-    names = [re.sub(r'^(node|operator \d+) "(.*)" ', r"\2 ", layer) for layer in kernel.layers]
-    if len(names) > _SHOWN_LAYERS + 1:
-        names[_SHOWN_LAYERS:] = [f"and {len(names) - _SHOWN_LAYERS} more"]
     return (
         kernel.name,
         kernel.calls,
@@ -94,7 +93,7 @@ def _row(kernel: KernelTime, total: float, peak: float) -> tuple[object, ...]:
         f"{kernel.seconds / total:.1%}" if total else "",
         f"{kernel.gflops:.1f}" if kernel.flops else "",
         f"{kernel.gflops / peak:.0%}" if kernel.flops else "",
-        ", ".join(names),
+        format_layers(kernel.layers),
     )
 
 

@@ -15,6 +15,7 @@ from scratchv.cli.reports import print_json
 from scratchv.errors import InputError, ScratchVError
 
 if TYPE_CHECKING:
+    from scratchv.frontends.fixed_shapes import Shapes
     from scratchv.ir import Program
     from scratchv.passes.instruments import Timing
     from scratchv.passes.syntax import Step
@@ -127,7 +128,7 @@ def _steps(flags: Sequence[str], pipeline: str | None) -> list[Step]:
         _usage_error(str(error))
 
 
-def _read(file: str, shapes: dict[str, tuple[int, ...]] | None) -> Program:
+def _read(file: str, shapes: Shapes | None) -> Program:
     from scratchv.api import load
     from scratchv.ir import parse
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Sequence
+
+_SHOWN_LAYERS = 3
 
 
 def print_json(report: object) -> None:
@@ -24,6 +27,14 @@ def format_seconds(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:.2f} s"
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+def format_layers(layers: Sequence[str]) -> str:
+    """A kernel's origins, short enough for a table."""
+    names = [re.sub(r'^(node|operator \d+) "(.*)" ', r"\2 ", layer) for layer in layers]
+    if len(names) > _SHOWN_LAYERS + 1:
+        names[_SHOWN_LAYERS:] = [f"and {len(names) - _SHOWN_LAYERS} more"]
+    return ", ".join(names)
 
 
 def counted(count: int, noun: str) -> str:

@@ -160,7 +160,7 @@ class NativeExecutable(Executable):
         if not self.interface.state:
             return self._call(frame)
         with self._lock:
-            state = [np.require(array, requirements="CA") for array in self.state]
+            state = [np.require(array, requirements=["C", "A"]) for array in self.state]
             following = [empty(array.shape, array.dtype) for array in state]
             frame.words[frame.first_state : frame.first_output] = list(map(address_of, state))
             frame.words[frame.first_next_state : frame.found_slot] = list(
