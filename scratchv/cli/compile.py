@@ -104,6 +104,8 @@ def _write(files: Mapping[Path, bytes], model: Path) -> None:
 
 
 def _report(files: list[Path], built: ObjectFile | None, as_json: bool) -> None:
+    from scratchv.backends.llvm.stack_usage import VECTOR_BITS
+
     record: dict[str, object] = {"files": files}
     if built:
         record |= {
@@ -118,9 +120,11 @@ def _report(files: list[Path], built: ObjectFile | None, as_json: bool) -> None:
         return
     print(f"Wrote {' and '.join(map(str, files))}")
     if built:
+        scales = built.target.family == "riscv" and built.target.vector_bytes
+        vectors = f", with vector registers of {VECTOR_BITS} bits" if scales else ""
         rows = [
             ("flash", f"{built.flash_bytes:,}", f"bytes, {built.weight_bytes:,} of them weights"),
             ("arena", f"{built.layout.size:,}", "bytes, with the inputs and outputs"),
-            ("stack", f"{built.stack_bytes:,}", "bytes at most"),
+            ("stack", f"{built.stack_bytes:,}", f"bytes at most{vectors}"),
         ]
         print_table(rows, "<><")

@@ -60,7 +60,7 @@ class Places:
         """Where to write the tensor. `strided` says whether its writer can leave gaps."""
         if tensor not in self.chosen:
             check_tensor_size(tensor.dtype, tensor.shape, self.build.origin or tensor.name)
-            wanted = self._wanted_at(tensor, strided and tensor.user_count == 1)
+            wanted = self._wanted_at(tensor, strided and len(tensor.uses) == 1)
             self.chosen[tensor] = wanted or Place(self.allocate(tensor.dtype, tensor.size))
         return self.chosen[tensor]
 

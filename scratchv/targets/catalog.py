@@ -38,12 +38,12 @@ def _describe_riscv(target: Target) -> Target:
 
 def _describe_arm(target: Target) -> Target:
     """Scalar even with NEON, which on 32-bit Arm flushes subnormal numbers to zero."""
-    thumb1 = target.architecture.startswith("thumb") and not target.has("thumb2")
+    thumb1 = target.architecture.startswith("thumb") and not target.has("v6t2")
     return replace(
         target,
         registers=8 if thumb1 else 14,  # all but sp and pc
         has_fma=target.has("vfp4d16sp"),
-        dot=_SMLAD if target.has("dsp") and target.has("v6") and not thumb1 else None,
+        dot=_SMLAD if target.has("dsp") and target.has("v6t2") else None,
     )
 
 
@@ -61,7 +61,7 @@ def _describe_x86(target: Target) -> Target:
 _V3 = "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+sse4.1"
 _V4 = f"{_V3},+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"
 _RV64GC = "+m,+a,+f,+d,+c"
-_M4 = "+v6,+thumb2,+dsp"
+_M4 = "+v6t2,+dsp"
 _THUMB = "thumbv7em-unknown-none-eabi"
 
 TARGETS = {

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 from dataclasses import replace
 
 from scratchv import pipeline
 from scratchv.backends.arena_layout import is_static, require_static
 from scratchv.backends.llvm.listing import assembly_listing, llvm_listing
 from scratchv.backends.llvm.object_file import ObjectFile, build_object
+from scratchv.errors import InputError
 from scratchv.ir import Program
 from scratchv.ir.files import encode_program
 from scratchv.ir.interface import Interface
@@ -17,7 +19,15 @@ from scratchv.options import Options
 def emit_object(program: Program, options: Options, name: str) -> ObjectFile:
     require_static(Interface.of(program))
     options = replace(options, threads=1, standalone=True)
-    return build_object(pipeline.lower(program, options), options.target, name)
+    program = pipeline.lower(program, options)
+    gc.collect()  # IR is full of cycles, and the earlier levels hold the weights before packing
+    built = build_object(program, options.target, name)
+    if options.max_ram is not None and built.layout.size > options.max_ram:
+        # The planner has checked any program but one that came with its plan already made.
+        raise InputError(
+            f"the arena takes {built.layout.size:,} bytes, but the limit is {options.max_ram:,}"
+        )
+    return built
 
 
 def emit_level(

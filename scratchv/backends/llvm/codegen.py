@@ -86,6 +86,9 @@ def generate(product: Product, text: str, settings: Settings) -> bytes:
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "object" and sys.argv[2].startswith("riscv"):
+        # Nothing else tells how much stack the vector registers' spills take.
+        llvm.set_option("scratchv", "-pass-remarks-analysis=stack-frame-layout")
     try:
         source = sys.stdin.buffer.read().decode()
         result = generate(cast(Product, sys.argv[1]), source, Settings(*sys.argv[2:]))

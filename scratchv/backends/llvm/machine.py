@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from scratchv.backends.llvm import codegen
-from scratchv.errors import InternalError
+from scratchv.errors import InternalError, UnsupportedError
 from scratchv.targets import Target, describe
 
 
@@ -85,11 +86,22 @@ class Outcome(NamedTuple):
     output: bytes | None  # None if LLVM gave up
     diagnostics: str
 
+    @property
+    def reason(self) -> str:
+        """The complaint that matters most."""
+        said = self.diagnostics.strip()
+        fatal = re.search(r"(?:LLVM ERROR|[eE]rror): (.*)|(Assertion .*)", said)
+        line = fatal[1] or fatal[2] if fatal else said.partition("\n")[0]
+        return re.sub(r" \(ignoring [\w-]+\)", "", line) or "it crashed"
+
 
 def generate_apart(product: codegen.Product, text: str, target: Target) -> Outcome:
     """Runs LLVM in a process of its own, which it may abort and whose warnings can be read."""
     command = [sys.executable, "-P", codegen.__file__, product, *_settings_of(target)]
     # The child must find the llvmlite that this process found.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-    done = subprocess.run(command, input=text.encode(), capture_output=True, env=environment)
+    try:
+        done = subprocess.run(command, input=text.encode(), capture_output=True, env=environment)
+    except OSError as error:
+        raise UnsupportedError(f"cannot start {sys.executable}: {error.strerror}") from None
     return Outcome(None if done.returncode else done.stdout, done.stderr.decode(errors="replace"))

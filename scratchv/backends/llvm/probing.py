@@ -15,8 +15,8 @@ from scratchv.targets import TARGETS, Target, describe
 _DECIDING_FEATURES = {
     "x86_64": "sse4.1 avx avx2 f16c fma avxvnni avx512f avx512bw avx512dq avx512vl avx512vnni",
     "aarch64": "neon dotprod",
-    "arm": "v6 thumb2 dsp vfp2sp vfp2 vfp4d16sp",
-    "riscv": "e m f d v",
+    "arm": "v6t2 dsp vfp2sp vfp2 vfp4d16sp",
+    "riscv": "m f d v",
 }
 _SMALL_FUNCTION = "define i32 @f(i32 %x) nounwind {\n  ret i32 %x\n}\n"
 
@@ -89,12 +89,10 @@ def _inlining_questions(target: Target) -> str:
 
 
 def _ask(product: Product, text: str, target: Target) -> str:
-    output, diagnostics = generate_apart(product, text, target)
-    if output is None or diagnostics:
-        reason = diagnostics.strip().partition("\n")[0] or "it crashed"
-        reason = re.sub(r"^(LLVM ERROR|error): | \(ignoring [\w-]+\)", "", reason)
-        raise InputError(f"LLVM cannot compile for {target.name}: {reason}")
-    return output.decode(errors="replace")
+    outcome = generate_apart(product, text, target)
+    if outcome.output is None or outcome.diagnostics.partition("remark: ")[0]:
+        raise InputError(f"LLVM cannot compile for {target.name}: {outcome.reason}")
+    return outcome.output.decode(errors="replace")
 
 
 def _pointer_bits(module: str) -> int:
