@@ -18,6 +18,7 @@ from scratchv.frontends.specialize import NeedsSpecialization
 from scratchv.ir import OpCode, Program
 from scratchv.ir.dtypes import Array
 from scratchv.ir.interface import Interface
+from scratchv.ir.reading import paused_collector
 from scratchv.options import Options
 from scratchv.runtime.artifact import Artifact, kernels_of, packing
 from scratchv.runtime.cache import DiskCache, Entry
@@ -133,7 +134,7 @@ def _compile(
     from scratchv.backends.llvm.emit import emit_module
     from scratchv.backends.llvm.machine import to_object
 
-    with progress(f"Compiling {source.name}") as step:
+    with paused_collector(), progress(f"Compiling {source.name}") as step:
         step("reading")
         program = source.import_model(shapes, values or None)
         step("optimising")

@@ -51,7 +51,7 @@ def _passes(stage: str, options: Options) -> list[str]:
             "dce",
         ]
     if stage == "fused":
-        return ["fuse"] if gpu else ["prepare-contractions", "fuse", "band"]
+        return ["fuse"] if gpu else ["prepare", "fuse", "band"]
     if stage == "loop":
         return ["bufferize", *pipeline_extensions("loop")]
     return ["wrap-entry", "legalize", "outline-tasks", "flatten"]

@@ -37,7 +37,7 @@ def resume_numbering(function: Function) -> None:
 
 @contextmanager
 def paused_collector() -> Iterator[None]:
-    """Reading makes no garbage, and collections that search for it double the time."""
+    """Building IR makes little garbage, and collections that search for it double the time."""
     enabled = gc.isenabled()
     gc.disable()
     try:

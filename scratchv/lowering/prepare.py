@@ -1,8 +1,9 @@
-"""Last changes to the graph, which give the target's contraction kernels what they want."""
+"""Last changes to the graph, which give the target's kernels what they want."""
 
 from __future__ import annotations
 
 from scratchv.ir import DataType, Function, Instruction, IRBuilder, OpCode, Value
+from scratchv.ir.expr import product, proves_le
 from scratchv.ir.ops import OPS
 from scratchv.ir.ops.window import Window
 from scratchv.ir.shapes import inverse_order
@@ -11,7 +12,7 @@ from scratchv.lowering.requantize import requantize_with_one_shift
 from scratchv.lowering.schedules import winograd_plan
 from scratchv.options import Options
 from scratchv.passes.canonicalize import RULES
-from scratchv.passes.patterns import apply_patterns
+from scratchv.passes.patterns import apply_patterns, pattern
 from scratchv.passes.registry import register_pass
 
 # Below this many multiply-add instructions for each tap of a pixel, testing the tap against the
@@ -19,8 +20,41 @@ from scratchv.passes.registry import register_pass
 _SHORT_TAP = 24
 
 
-@register_pass("prepare-contractions", "Give contractions the operands that their kernels want")
-def prepare_contractions(function: Function, options: Options) -> None:
+@pattern(OpCode.MATMUL)
+def thin_product_as_sum(op: Instruction, build: IRBuilder) -> Value | None:
+    """With one column, or one row and nothing packed ahead, there is no tile to fill."""
+    a, b = op.operands
+    if not op.result.dtype.is_float or (b.shape[-1] != 1 and (a.shape[-2] != 1 or b.constant)):
+        return None
+    if product(b.shape[:-2]) == 1 and product(a.shape[:-1]) != 1 and b.shape[-1] != 1:
+        return None  # the batches are rows
+
+    def swapped(x: Value) -> Value:
+        return build.transpose(x, [*range(x.rank - 2), -1, -2])
+
+    transpose = b.produced_by(OpCode.TRANSPOSE)
+    if b.shape[-1] == 1 or (transpose and transpose.attrs["order"][-2] == b.rank - 1):
+        sums = build.reduce(build.mul(a, swapped(b)), "sum", [-1], keepdims=True)
+        return build.reshape(sums, op.result.shape)
+    return build.reduce(build.mul(swapped(a), b), "sum", [-2], keepdims=True)
+
+
+@pattern(OpCode.SLICE)
+def sort_only_the_top(op: Instruction, build: IRBuilder) -> Value | None:
+    """The first positions of a sort need no order among the others."""
+    (x,), keep = op.operands, op.result.shape[-1:]
+    sort = x.produced_by(OpCode.ARGSORT)
+    if sort is None or x.user_count > 1 or sort.attrs["keep"] != -1 or not proves_le(0, *keep):
+        return None
+    if op.attrs["starts"][-1] != 0 or op.attrs["steps"][-1] != 1:
+        return None
+    top = build.op(OpCode.ARGSORT, *sort.operands, **sort.attrs | {"keep": keep[0]})
+    return build.slice(top, op.attrs["starts"], op.result.shape, op.attrs["steps"])
+
+
+@register_pass("prepare", "Rewrite ops into the forms that the target's kernels want")
+def prepare(function: Function, options: Options) -> None:
+    apply_patterns(function, [sort_only_the_top, *[thin_product_as_sum] * options.fuse])
     build = IRBuilder(fold=True)
     contractions = [op for op in function.walk() if is_anchor(op) and not is_depthwise(op)]
     converted: dict[tuple[Value, DataType], Value] = {}

@@ -140,3 +140,21 @@ def test_winograd(shape, kernel, filters, symbolic, width):
     assert ("Winograd" in schedules(graph.lowered(y, target=WIDTHS[width]))) == (width != "scalar")
     assert "Winograd" not in schedules(graph.lowered(y, target=WIDTHS[width], winograd=False))
     graph.check(y, target=WIDTHS[width], threads=2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_transpose(seed, width):
+    graph = Graph([seed, len(width), ord(width[0]), 4])
+    shape = [graph.pick(1, 3, 8, 13, 37) for _ in range(graph.between(2, 4))]
+    x = graph.input(shape, graph.pick(np.float32, np.int8, np.float64))
+    y = graph.node("Transpose", graph.node("Neg", x), perm=graph.random.permutation(len(shape)))
+    graph.check(y, target=WIDTHS[width], threads=2)
+
+
+@pytest.mark.parametrize(("length", "count", "largest"), [(300, 17, 1), (41, 41, 0), (9, 1, 1)])
+def test_top_k_keeps_ties_in_order(length, count, largest, width):
+    graph = Graph(length)
+    rounded = graph.node("Round", graph.input([3, length], symbolic={0: "n"}))
+    values = graph.node("TopK", rounded, graph.constant([count]), largest=largest)
+    graph.nodes[-1].output.append("positions")
+    graph.check(values, "positions", target=WIDTHS[width])

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scratchv.ir.dtypes import Array, DataType
-from scratchv.ir.expr import Dim
+from scratchv.ir.expr import Dim, minimum, proves_le
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.ops.definition import (
     ANY_KIND,
+    DIM,
     FLAG,
     GRAPH,
     INT,
@@ -83,17 +84,21 @@ def _infer_cumulate(x: Value, kind: str, axis: int) -> Type:
     return Type(common_dtype([x], COMBINERS[kind].kinds), x.shape)
 
 
-def _infer_argsort(x: Value, descending: bool) -> Type:
+def _infer_argsort(x: Value, descending: bool, keep: Dim) -> Type:
     require(x.rank >= 1, "a scalar cannot be sorted")
     common_dtype([x], NUMBERS)
-    return Type(DataType.INT64, x.shape)
+    require(keep == -1 or proves_le(0, keep), f"cannot keep {keep} positions")
+    return Type(
+        DataType.INT64, x.shape if keep == -1 else (*x.shape[:-1], minimum(keep, x.shape[-1]))
+    )
 
 
-def _argsort(x: Array, descending: bool) -> Array:
+def _argsort(x: Array, descending: bool, keep: int) -> Array:
+    kept = slice(None if keep == -1 else keep)
     if not descending:
-        return np.argsort(x, axis=-1, kind="stable")
+        return np.argsort(x, axis=-1, kind="stable")[..., kept]
     mirrored: Array = x.shape[-1] - 1 - np.argsort(x[..., ::-1], axis=-1, kind="stable")
-    return mirrored[..., ::-1]
+    return mirrored[..., ::-1][..., kept]
 
 
 define(
@@ -119,9 +124,10 @@ define(
 define(
     OpCode.ARGSORT,
     "reduction",
-    "The positions that sort the last axis; ties keep their order, and NaN is the largest",
+    "The positions that sort the last axis, or the first `keep` of them; "
+    "ties keep their order, and NaN is the largest",
     1,
-    attrs={"descending": FLAG},
+    attrs={"descending": FLAG, "keep": DIM.optional(-1)},
     levels=GRAPH,
     infer=_infer_argsort,
     evaluate=_argsort,

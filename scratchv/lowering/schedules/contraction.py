@@ -21,12 +21,13 @@ from scratchv.ir import Instruction, Value
 from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import Dim, ceil_div, minimum, product
 from scratchv.ir.shapes import Index, delinearize, linearize
-from scratchv.lowering.kernels.elements import Elements, across
+from scratchv.lowering.kernels.elements import across
 from scratchv.lowering.kernels.stage import Stage
 from scratchv.lowering.schedules.contraction_plan import Plan, plan, typical
 from scratchv.lowering.schedules.epilogue import finish_tile, start_of
 from scratchv.lowering.schedules.packing import pack_panels
 from scratchv.lowering.schedules.product import Product
+from scratchv.lowering.schedules.runtime_packing import pack_panel
 from scratchv.lowering.schedules.tile import Tile, accumulate, zero_sums
 
 _LINE_BYTES = 64
@@ -173,17 +174,8 @@ class _Generator:
         return scratch
 
     def _pack(self, panel: _Panel) -> None:
-        """Weights that are not constant are packed at run time, through any views."""
-        problem, tile = self.problem, self._narrowed(panel.active)
-        with self.kernel.spread(self.steps) as step:
-            for start in range(0, tile.width, tile.lanes):
-                at = Elements(self.kernel, tile.lanes)
-                column = panel.number * self.tile.width + start + at.lane
-                index = problem.right_index(panel.batch, step[:-1], step[-1], column)
-                place = linearize(step, self.steps) * self.step_size + start
-                self.build.store(
-                    at.widen(at.read_or(problem.right, index, 0)), panel.weights, place
-                )
+        first, tile = panel.number * self.tile.width, self._narrowed(panel.active)
+        pack_panel(self.problem, panel.batch, first, tile, panel.weights, self.step_size)
 
     def _panel_number(self, batch: Index, number: Dim) -> Dim:
         return self.problem.matrix(batch) * self.panels + number

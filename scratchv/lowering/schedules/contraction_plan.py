@@ -10,6 +10,7 @@ from scratchv.lowering.schedules.product import Product
 from scratchv.lowering.schedules.tile import Extents, Tile, choose_tile, tile_cycles
 
 _TYPICAL_SIZE = 96  # what a symbolic size is taken for
+_FEWEST_BLOCK_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ def plan(kernel: Kernel, problem: Product) -> Plan:
     small = constant and weight_bytes <= target.l2_bytes // 4
     tile_bytes = tile.rows * typical(problem.left.shape[-1]) * problem.left.dtype.bytes
     block = max(1, (target.l1_bytes if small else target.l2_bytes) // 2 // tile_bytes)
+    if weight_bytes > target.l2_bytes:  # rows stream from L3 more cheaply than the weights do
+        block = max(block, -(-_FEWEST_BLOCK_ROWS // tile.rows))
     if isinstance(rows, int) and isinstance(run, int):
         tiles, threads = rows // run * -(-run // tile.rows), kernel.options.threads
         blocks = -(-tiles // block)

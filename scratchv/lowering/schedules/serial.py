@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from scratchv.ir import DataType, Instruction, OpCode, Value
-from scratchv.ir.expr import Dim, minimum, product
+from scratchv.ir.expr import Dim, product
 from scratchv.ir.ops.reduction import COMBINERS
 from scratchv.ir.shapes import delinearize
 from scratchv.lowering.kernels.elements import Elements, across
@@ -47,48 +47,73 @@ def _cumulate(stage: Stage, op: Instruction) -> None:
             scan(at, leading, delinearize(position, tail))
 
 
+class _Heap:
+    """The best positions so far with their keys, and the worst of them on top."""
+
+    def __init__(self, stage: Stage, op: Instruction) -> None:
+        self.build, self.descending = stage.kernel.build, op.attrs["descending"]
+        types = op.operands[0].dtype, DataType.INDEX
+        self.buffers = [stage.kernel.scratch(dtype, op.result.shape[-1]) for dtype in types]
+
+    def get(self, slot: Dim | Value) -> list[Value]:
+        return [self.build.load(buffer, slot) for buffer in self.buffers]
+
+    def put(self, slot: Dim | Value, entry: Sequence[Value]) -> None:
+        for value, buffer in zip(entry, self.buffers, strict=True):
+            self.build.store(value, buffer, slot)
+
+    def beats(self, key: Value, other: Value) -> Value:
+        build, (low, high) = self.build, (other, key) if self.descending else (key, other)
+        if not key.dtype.is_float:
+            return build.lt(low, high)
+        return build.and_(build.not_(build.ge(low, high)), build.eq(low, low))
+
+    def _precedes(self, a: Sequence[Value], b: Sequence[Value]) -> Value:
+        build = self.build
+        earlier = build.and_(build.not_(self.beats(b[0], a[0])), build.lt(a[1], b[1]))
+        return build.or_(self.beats(a[0], b[0]), earlier)
+
+    def sift(self, slot: Dim, entry: Sequence[Value], size: Dim) -> None:
+        """Puts `entry` in `slot`, or below it if a child there is worse."""
+        build = self.build
+
+        def descend(hole: Value, left: Value) -> list[Value]:
+            right = build.min(build.add(left, 1), size - 1)
+            child = build.select(self._precedes(self.get(left), self.get(right)), right, left)
+            worse = self.get(child)
+            self.put(hole, worse)  # overwritten by `entry` if it stays here
+            sinks = self._precedes(entry, worse)
+            return [
+                build.select(sinks, child, hole),
+                build.select(sinks, build.fma(child, 2, 1), size),
+            ]
+
+        start = [build.index(slot), build.index(2 * slot + 1)]
+        hole, _ = build.while_(start, lambda _, left: build.lt(left, size), descend)
+        self.put(hole, entry)
+
+
 def _argsort(stage: Stage, op: Instruction) -> None:
-    """A bottom-up merge sort of positions, which is stable."""
+    """A heap sort of as many positions as are wanted. The others only get a glance."""
     kernel, build, x = stage.kernel, stage.kernel.build, op.operands[0]
-    length = x.shape[-1]
+    length, keep = x.shape[-1], op.result.shape[-1]
+    rows = kernel.spread(x.shape[:-1], 2 * x.size + 100 * op.result.size)
+    with build.only_if(build.in_range((0,), (keep,))), rows as leading:
+        heap = _Heap(stage, op)
 
-    def precedes(a: Value, b: Value) -> Value:
-        a, b = (b, a) if op.attrs["descending"] else (a, b)
-        if not x.dtype.is_float:
-            return build.lt(a, b)
-        return build.and_(build.eq(a, a), build.not_(build.ge(a, b)))
+        def entry(position: Dim) -> list[Value]:
+            return [Elements(kernel).read(x, (*leading, position)), build.index(position)]
 
-    with kernel.spread(x.shape[:-1], 40 * x.size) as leading:
-        order, merged = (kernel.scratch(DataType.INDEX, length) for _ in range(2))
-        with build.loop(length) as position:
-            build.store(build.index(position), order, position)
-
-        def key(position: Value) -> Value:
-            return Elements(kernel).read(x, (*leading, build.as_dim(position, 0, length - 1)))
-
-        def merge_runs(run: Value, source: Value, target: Value) -> list[Value]:
-            width = build.as_dim(run, 1)
-            with build.loop((length + 2 * width - 1) // (2 * width)) as pair:
-                start = pair * 2 * width
-                middle, stop = (minimum(start + n * width, length) for n in (1, 2))
-
-                def take(slot: Value, left: Value, right: Value) -> list[Value]:
-                    a, b = (build.load(source, build.min(i, stop - 1)) for i in (left, right))
-                    overtakes = build.and_(build.lt(right, stop), precedes(key(b), key(a)))
-                    from_right = build.or_(build.ge(left, middle), overtakes)
-                    build.store(build.select(from_right, b, a), target, slot)
-                    step = build.cast(from_right, DataType.INDEX)
-                    return [build.add(left, build.sub(1, step)), build.add(right, step)]
-
-                build.for_(start, stop, [build.index(start), build.index(middle)], take)
-            return [build.mul(run, 2), target, source]
-
-        _, order, _ = build.while_(
-            [build.index(1), order, merged], lambda run, *_: build.lt(run, length), merge_runs
-        )
-        with build.loop(length) as position:
-            found = build.cast(build.load(order, position), DataType.INT64)
-            Elements(kernel).store(found, stage.memory, (*leading, position))
+        with build.loop(keep) as count:
+            heap.sift(keep - 1 - count, entry(keep - 1 - count), keep)
+        with build.loop(length, keep) as position:
+            candidate = entry(position)
+            with build.when(heap.beats(candidate[0], heap.get(0)[0])):
+                heap.sift(0, candidate, keep)
+        with build.loop(keep) as count:
+            last, worst = keep - 1 - count, build.cast(heap.get(0)[1], DataType.INT64)
+            Elements(kernel).store(worst, stage.memory, (*leading, last))
+            heap.sift(0, heap.get(last), last)
 
 
 SCHEDULES: dict[OpCode, Callable[[Stage, Instruction], None]] = {
