@@ -231,10 +231,11 @@ class _Fuser:
 
     def _read(self, value: Value, read: _Read, contraction: Instruction | None = None) -> None:
         """Takes in the views that lead to `value`, as far as the reader can follow them."""
-        steps = [(value, read)]
+        steps, root = [(value, read)], read.group.root
+        updated = root.operands[0] if root.opcode is OpCode.SCATTER else None  # always an argument
         while self.enabled and len(steps) < _MOST_OPS // 8:
             view = steps[-1][0].instruction
-            if view is None or not OPS[view.opcode].source:
+            if view is None or not OPS[view.opcode].source or view.result is updated:
                 break
             steps.append((view.operands[0], self._through(view, steps[-1][1])))
         while (
@@ -250,6 +251,11 @@ def _reads_once(op: Instruction, position: int) -> bool:
     x = op.operands[position]
     if op.opcode in POOLS:
         return proves_le(op.result.size * terms_per_element(op), x.size)
+    if op.opcode is OpCode.COMPUTE:
+        region = op.regions[0]
+        uses = region.parameters[op.result.rank + position].uses
+        outside_loops = all(user.block is region for user, _ in uses)
+        return len(uses) == 1 and outside_loops and proves_le(op.result.size, x.size)
     if op.opcode is OpCode.GATHER:
         return position == 1 and x.size == op.result.size
     return op.opcode in (OpCode.REDUCE, OpCode.PAD, OpCode.CONCAT)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import scratchv
-from scratchv.ir import OpCode, verify
+from scratchv.ir import IRBuilder, OpCode, verify
 from scratchv.ir.interpreter import Interpreter
 from scratchv.options import Options
 from scratchv.pipeline import lower
@@ -163,3 +163,19 @@ def test_a_pool_drops_the_taps_that_only_see_padding(kind):
     pools = [op for op in graph.lowered(y, until="graph").walk() if "kernel" in op.attrs]
     assert [op.attrs["kernel"] for op in pools] == [(5, 3)]
     graph.check(y)
+
+
+@pytest.mark.parametrize(("reads", "kernel_count"), [(1, 1), (2, 2)])
+def test_a_lambda_takes_in_a_producer_that_it_reads_once(reads, kernel_count):
+    build = IRBuilder()
+    doubled = build.mul(build.input("x", shape=[40]), 2.0)
+
+    def shifted(i):
+        value = build.element(doubled, [i + 1], outside=0.5)
+        return build.add(value, build.element(doubled, [i])) if reads == 2 else value
+
+    build.ret(build.relu(build.compute([40], shifted)))
+    assert len(kernels(lower(build.program, Options(WIDTHS["256"]), "loop"))) == kernel_count
+    x = np.arange(-20, 20, dtype=np.float32)
+    wanted = np.append(2 * x[1:], 0.5) + 2 * x * (reads == 2)
+    np.testing.assert_array_equal(scratchv.compile(build.program)(x), np.maximum(wanted, 0))
