@@ -1,0 +1,98 @@
+"""Compares compiled random graphs with ONNX Runtime: `python -m tests.fuzz.run --graphs 5000`.
+
+Each graph is built and checked in a worker process, so a crash or a hang ends only that graph.
+"""
+
+import argparse
+import faulthandler
+import sys
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from tests.fuzz.case import check
+from tests.fuzz.generate import generate
+from tests.fuzz.shrink import shrink
+
+_MOST_SECONDS = 120
+
+
+class Failure(NamedTuple):
+    kind: str
+    detail: str
+
+
+def _attempt(function, argument):
+    faulthandler.enable(sys.__stderr__)
+    faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True, file=sys.__stderr__)
+    try:
+        return function(argument)
+    except Exception as error:
+        return Failure(type(error).__name__, traceback.format_exc(limit=-3))
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+class Worker:
+    def __init__(self):
+        self._pool = ProcessPoolExecutor(1)
+
+    def call(self, function, argument):
+        """The function's result, or a Failure."""
+        try:
+            return self._pool.submit(_attempt, function, argument).result()
+        except BrokenProcessPool:
+            self._pool = ProcessPoolExecutor(1)
+            return Failure("crash", f"the process died or hung in {function.__name__}\n")
+
+    def close(self):
+        self._pool.shutdown()
+
+
+def _check_seed(seed):
+    check(generate(seed))
+
+
+def _report(worker, seed, failure, folder):
+    case = worker.call(generate, seed)
+    if isinstance(case, Failure):
+        print(f"seed {seed}: no graph could be made\n{case.detail}", flush=True)
+        return
+
+    def fails_alike(candidate):
+        found = worker.call(check, candidate)
+        return found is not None and found.kind == failure.kind
+
+    case = shrink(case, fails_alike)
+    print(f"seed {seed}: {(worker.call(check, case) or failure).detail}{case}\n", flush=True)
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        onnx.save(case.model(), folder / f"{seed}.onnx")
+        for run, feed in enumerate(case.feeds()):
+            np.savez(folder / f"{seed}.{run}.npz", **feed)
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--graphs", type=int, default=500, help="how many to check")
+    parser.add_argument("--seed", type=int, default=0, help="the first graph's seed")
+    parser.add_argument("--save", type=Path, help="a folder for each shrunk model and its inputs")
+    options = parser.parse_args(arguments)
+    worker, failed = Worker(), []
+    for count, seed in enumerate(range(options.seed, options.seed + options.graphs), 1):
+        if failure := worker.call(_check_seed, seed):
+            failed.append(seed)
+            _report(worker, seed, failure, options.save)
+        if count % 100 == 0 or count == options.graphs:
+            print(f"{count} graphs, {len(failed)} failed", *failed, flush=True)
+    worker.close()
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

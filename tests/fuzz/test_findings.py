@@ -1,0 +1,56 @@
+"""What the fuzzer has found, each as the smallest graph of its kind, beside ONNX Runtime."""
+
+import numpy as np
+import onnx.parser
+
+from tests.lowering.support import Graph
+
+
+def check(text, *shapes, **options):
+    """`text` is a graph in ONNX's syntax. `shapes` are the inputs', where it leaves them open."""
+    graph, g = onnx.parser.parse_graph(text), Graph(0)
+    g.nodes, g.constants, g.ports = graph.node, graph.initializer, graph.input
+    for number, port in enumerate(graph.input):
+        declared = port.type.tensor_type
+        shape = shapes[number] if shapes else [size.dim_value for size in declared.shape.dim]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
+        g.feeds[port.name] = np.asarray(g.values(shape, dtype))
+    return g.check(*(port.name for port in graph.output), **options)
+
+
+def test_scatter_into_a_view_that_the_updates_also_read():
+    check("""g (float[3,4] x) => (y) <int64[4,1] rows = {3, 2, 1, 0}> {
+        t = Transpose(x)
+        y = ScatterND(t, rows, t)
+    }""")
+
+
+def test_scatter_of_a_carried_tensor_into_itself_reads_the_old_rows():
+    check("""g (float[4,3] x) => (y) <int64 trips = {3}, int64[4,1] rows = {1, 2, 3, 0}> {
+        y = Loop(trips, "", x) <body = body (int64 i, bool go, float[4,3] a) => (bool on, b) {
+            on = Identity(go)
+            b = ScatterND(a, rows, a)
+        }>
+    }""")
+
+
+def test_carried_tensors_trade_sizes():
+    check("""g (float[2] x, float[5] z) => (y, w) <int64 trips = {3}> {
+        y, w = Loop(trips, "", x, z) <
+            body = body (int64 i, bool go, float[?] a, float[?] b) => (bool on, c, d) {
+                on = Identity(go)
+                c = Neg(b)
+                d = Abs(a)
+            }>
+    }""")
+
+
+def test_a_carried_tensor_takes_the_size_of_one_that_grows():
+    check("""g (float[2] x) => (y, w) <int64 trips = {9}> {
+        y, w = Loop(trips, "", x, x) <
+            body = body (int64 i, bool go, float[?] a, float[?] b) => (bool on, c, d) {
+                on = Identity(go)
+                c = Neg(b)
+                d = Concat<axis = 0>(b, x)
+            }>
+    }""")
