@@ -164,7 +164,10 @@ class _Bufferizer:
         for inner in callee.body:
             self._require(inner)
         if updated := _updated_operand(op, callee):
-            if self._is_last_read_of_carried(updated, op) and op.result not in self.places.chosen:
+            # Updates that are read from the same tensor must not see the earlier ones.
+            read_once = len(callee.parameters[op.operands.index(updated)].uses) == 1
+            in_place = read_once and self._is_last_read_of_carried(updated, op)
+            if in_place and op.result not in self.places.chosen:
                 self.places.chosen[op.result] = self.places.chosen[updated]
             self._copy(updated, self.places.source(updated), self.places.destination(op.result))
         place = self.places.destination(op.result, strided=True)
