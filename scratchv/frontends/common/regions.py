@@ -20,6 +20,8 @@ from scratchv.ir.shapes import Shape, upper_bound, with_axis
 from scratchv.ir.types import BasicBlock, Instruction, Type, Value
 
 _I64 = DataType.INT64
+_TRIPS_TO_SETTLE = 4  # enough for a few carried values to take on each other's sizes
+_NO_BOUND = "a carried value changes size in a way that has no known bound"
 # For each axis whose size varies, the most that it can be.
 Capacity: TypeAlias = dict[int, Dim]
 
@@ -165,12 +167,14 @@ class RegionBuilder(IRBuilder):
             for place, axis in sorted(changed):
                 stand_ins[place, axis] = symbol(f"varying__{next(self._numbers)}")
                 shapes[place] = with_axis(shapes[place], axis, stand_ins[place, axis])
-        unknown = set(free_symbols(*stand_ins.values()))
+        firsts, afters = {}, {}
+        for (place, axis), before in stand_ins.items():
+            firsts[str(before)] = initial[place].shape[axis]
+            afters[str(before)] = upper_bound(trip.carried[place].shape[axis], bounds)
+        limits = _limits_in_loop(firsts, afters, most)
         capacities: list[Capacity] = [{} for _ in initial]
         for (place, axis), before in stand_ins.items():
-            first = initial[place].shape[axis]
-            after = upper_bound(trip.carried[place].shape[axis], bounds)
-            capacities[place][axis] = _capacity_in_loop(first, before, after, unknown, most)
+            capacities[place][axis] = limits[str(before)]
         return capacities
 
     def _collect(
@@ -254,20 +258,35 @@ def _changed_axes(before: Sequence[Value], after: Sequence[Value]) -> set[tuple[
     return changed
 
 
-def _capacity_in_loop(
-    first: Dim, before: Dim, after: Dim, unknown: set[str], most: Dim | None
-) -> Dim:
-    """The most that a size can be, if it starts as `first` and a trip takes `before` to `after`."""
-    if unknown.isdisjoint(free_symbols(after)):
-        return maximum(first, after)
-    own = free_symbols(before)
-    level = maximum(first, upper_bound(after, dict.fromkeys(own, first)))
-    settles = proves_le(upper_bound(after, dict.fromkeys(own, level)), level)
-    if settles and unknown.isdisjoint(free_symbols(level)):
+def _limits_in_loop(
+    firsts: dict[str, Dim], afters: dict[str, Dim], most: Dim | None
+) -> dict[str, Dim]:
+    """The most that each size can be. A trip takes it to an expression over all of their names."""
+    levels = firsts
+    for _ in range(_TRIPS_TO_SETTLE):
+        reached = {name: upper_bound(after, levels) for name, after in afters.items()}
+        if all(proves_le(reached[name], level) for name, level in levels.items()):
+            return levels
+        levels = {name: maximum(level, reached[name]) for name, level in levels.items()}
+    # Some grow. Take each after those that it depends on.
+    limits: dict[str, Dim] = {}
+    for _ in firsts:
+        unknown = firsts.keys() - limits.keys()
+        ready = (n for n in sorted(unknown) if (unknown - {n}).isdisjoint(free_symbols(afters[n])))
+        if (name := next(ready, None)) is None:
+            raise UnsupportedError(_NO_BOUND)
+        limits[name] = _limit_in_loop(name, firsts[name], upper_bound(afters[name], limits), most)
+    return limits
+
+
+def _limit_in_loop(name: str, first: Dim, after: Dim, most: Dim | None) -> Dim:
+    """The same for a size that depends on no other."""
+    level = maximum(first, upper_bound(after, {name: first}))
+    if name not in free_symbols(after) or proves_le(upper_bound(after, {name: level}), level):
         return level
-    growth = maximum(after - before, 0)
-    if not unknown.isdisjoint(free_symbols(growth)):
-        raise UnsupportedError("a carried value changes size in a way that has no known bound")
+    growth = maximum(after - symbol(name), 0)
+    if name in free_symbols(growth):
+        raise UnsupportedError(_NO_BOUND)
     if growth == 0:
         return first
     if most is None:
