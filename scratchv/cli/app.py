@@ -11,6 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from scratchv.cli.anatomy import anatomy
 from scratchv.cli.bench import bench
 from scratchv.cli.compile import compile
 from scratchv.cli.inspect import inspect
@@ -27,6 +28,7 @@ COMMANDS = (
     inspect,
     verify,
     bench,
+    anatomy,
 )
 
 app = typer.Typer(

@@ -1,0 +1,82 @@
+"""The three things that can be dissected: dumps, a model, and a Triton kernel."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from scratchv.anatomy.dumps.reading import read_dumps, sort_into_kernels
+from scratchv.anatomy.findings import Findings, Kernel
+from scratchv.anatomy.report import Anatomy
+from scratchv.errors import InputError
+from scratchv.frontends.source import ModelLike
+
+
+def dissect_dumps(*paths: str | os.PathLike[str]) -> Anatomy:
+    """Explains files of TTIR, TTGIR, LLVM IR or PTX, or folders of them. Needs no Triton."""
+    if not paths:
+        raise InputError("name at least one file or folder of Triton's dumps")
+    files = [Path(path) for path in paths]
+    kernels = [Kernel(stages) for stages in sort_into_kernels(read_dumps(files))]
+    title = kernels[0].title if len(kernels) == 1 else f"{len(kernels)} Triton kernels"
+    return Anatomy(Findings(title, kernels=kernels))
+
+
+def dissect_model(
+    model: ModelLike,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    target: str = "host",
+    arch: str = "sm_86",
+    threads: int = 1,
+    fuse: bool = True,
+    winograd: bool = True,
+) -> Anatomy:
+    """Compiles a model, and explains each level. `arch` is the GPU for `target="triton"`."""
+    from scratchv.anatomy.model.levels import dissect_program  # loads the whole compiler
+    from scratchv.api import load
+    from scratchv.backends.arena_layout import is_static
+    from scratchv.backends.llvm.probing import resolve_target
+    from scratchv.driver import Recipe
+    from scratchv.frontends.source import FileSource, Source
+    from scratchv.ir.interface import Interface
+
+    source = Source.of(model)
+    options = Recipe(source, None, resolve_target(target), threads, winograd, fuse).options()
+    if options.target.is_bare_metal and isinstance(source, FileSource):
+        shapes = shapes or source.stored_shapes() or None
+    program = load(model, shapes)
+    # Such a target only ever gets an object file, which has an arena of its own design.
+    if options.target.is_bare_metal and threads == 1 and is_static(Interface.of(program)):
+        options = replace(options, standalone=True)
+    return Anatomy(dissect_program(program, source.name, options, arch))
+
+
+def dissect_kernel(
+    kernel: Any,
+    signature: Mapping[str, str],
+    constants: Mapping[str, Any] | None = None,
+    *,
+    arch: str = "sm_86",
+    num_warps: int = 4,
+    num_stages: int = 3,
+    aligned: Collection[str] | None = None,
+) -> Anatomy:
+    """Compiles a `@triton.jit` function with no GPU, and explains its four stages.
+
+    Args:
+        signature: The type of each argument that is not constant, such as `"*fp16"` or `"i32"`.
+        constants: The value of each `tl.constexpr` argument.
+        aligned: The arguments that are multiples of 16. By default, the pointers.
+    """
+    from scratchv.anatomy.model.triton_kernels import user_kernel
+    from scratchv.backends.triton.stages import compile_kernel, parse_arch
+
+    compiled = compile_kernel(
+        kernel, signature, constants or {}, parse_arch(arch), num_warps, num_stages, aligned
+    )
+    dissected = user_kernel(compiled)
+    return Anatomy(Findings(dissected.title, kernels=[dissected]))

@@ -1,0 +1,1 @@
+"""Triton's four stages, read as text: nothing here needs Triton itself."""

@@ -1,0 +1,1 @@
+"""A model at each of ScratchV's own levels."""

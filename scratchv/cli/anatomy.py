@@ -1,0 +1,74 @@
+"""`scratchv anatomy`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scratchv.cli import arguments as arg
+from scratchv.cli.reports import print_json
+
+
+def anatomy(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            readable=False,
+            help="One model, or Triton's dumps (TTIR, TTGIR, LLVM IR, PTX) or folders of them.",
+        ),
+    ],
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT", readable=False, help="Write a page that works offline."),
+    ] = None,
+    listing: Annotated[
+        bool, typer.Option("--listing", help="Print every line, and not only the key ones.")
+    ] = False,
+    shape: arg.ShapeOption = None,
+    target: arg.TargetOption = "host",
+    arch: Annotated[
+        str | None, typer.Option(help="The GPU, for --target triton. Default: sm_86.")
+    ] = None,
+    threads: Annotated[int, typer.Option(min=1, help="How many threads to plan for.")] = 1,
+    fuse: arg.FuseOption = True,
+    winograd: arg.WinogradOption = True,
+    load: arg.LoadOption = None,
+    as_json: arg.JsonOption = False,
+) -> None:
+    """Explain the levels of a model, or of Triton's dumps."""
+    from scratchv.anatomy import dissect_dumps, dissect_model
+    from scratchv.anatomy.dumps.reading import is_model
+    from scratchv.errors import InputError
+    from scratchv.runtime.atomic import write_files
+
+    if arch and target != "triton":
+        raise typer.BadParameter("it needs --target triton", param_hint="--arch")
+    if html and html.exists() and any(path.exists() and html.samefile(path) for path in files):
+        raise InputError(f"{html} is one of the inputs. Choose another name for the page")
+    shapes = arg.parse_shapes(shape)
+    if len(files) == 1 and is_model(files[0]):
+        arg.open_model(files[0], load)
+        result = dissect_model(
+            files[0],
+            shapes=shapes,
+            target=target,
+            arch=arch or "sm_86",
+            threads=threads,
+            fuse=fuse,
+            winograd=winograd,
+        )
+    else:
+        result = dissect_dumps(*files)
+        if shapes or target not in ("host", "triton") or arch:
+            raise typer.BadParameter("--shape, --target and --arch are for a model, not for dumps")
+    if html:
+        write_files({html: result.to_html()})
+    if as_json:
+        print_json(result.to_json())
+    elif listing or not html:
+        print(result.to_text(listing), end="")
+    else:
+        print(f"Wrote {html}")

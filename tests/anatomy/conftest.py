@@ -1,0 +1,46 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+
+@pytest.fixture(scope="session")
+def dumps(shared):
+    return shared / "triton" / "dumps"
+
+
+@pytest.fixture(scope="session")
+def triton_kernels(tmp_path_factory):
+    pytest.importorskip("triton")
+    from tests.anatomy import kernels
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
+        yield kernels
+
+
+@pytest.fixture(scope="session")
+def save_layers(tmp_path_factory):
+    """Saves two equal dense layers and a softmax, under the five names given."""
+
+    def save(names=("first", "first_relu", "second", "second_relu", "scores"), file="net.onnx"):
+        random = np.random.default_rng(0)
+        weights = [
+            numpy_helper.from_array(random.standard_normal((32, 32), np.float32), name)
+            for name in ("v", "w")
+        ]
+        steps = [("MatMul", ["v"]), ("Relu", []), ("MatMul", ["w"]), ("Relu", []), ("Softmax", [])]
+        tensors = ["x", *(f"{name}_out" for name in names)]
+        nodes = [
+            helper.make_node(kind, [tensors[n], *extra], [tensors[n + 1]], names[n])
+            for n, (kind, extra) in enumerate(steps)
+        ]
+        x, y = (
+            helper.make_tensor_value_info(tensors[n], TensorProto.FLOAT, (16, 32)) for n in (0, 5)
+        )
+        graph = helper.make_graph(nodes, "net", [x], [y], weights)
+        path = tmp_path_factory.mktemp("model") / file
+        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+        return path
+
+    return save
