@@ -55,6 +55,7 @@ CASES = [
     case("TopK", integers(0, 3, 4, 9), i64(5), outputs=2, largest=0),
     case("ReduceSum", CUBE, opset=11, axes=[0, -1], keepdims=0),
     case("ReduceMean", integers(-9, 9, 4, 3, dtype=np.int32), axes=[1]),
+    case("ReduceMean", np.int32([2**30] * 4)),
     case("ReduceL2", integers(-9, 9, 4, 3, dtype=np.int32), axes=[1]),
     case("ReduceLogSumExp", CUBE * 100, axes=[1]),
     case("ArgMax", integers(0, 2, 4, 5, dtype=np.int32), axis=1, select_last_index=1),

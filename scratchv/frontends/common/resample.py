@@ -7,10 +7,13 @@ from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
+from scratchv.errors import UnsupportedError
 from scratchv.frontends.common.sizes import along, size_value
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.types import Value
+
+_MOST_TAPS = 1024  # each takes instructions of its own
 
 
 class Filter(NamedTuple):
@@ -54,6 +57,8 @@ def sample_filtered(
     A `shrink` below 1 widens the filter, against aliasing.
     """
     reach = math.ceil(filter_.radius / shrink)
+    if 2 * reach > _MOST_TAPS:
+        raise UnsupportedError(f"the filter spans {2 * reach} cells; the limit is {_MOST_TAPS}")
     base = build.floor(coordinates)
     cells = [build.add(base, float(offset)) for offset in range(1 - reach, reach + 1)]
     weights = [

@@ -6,12 +6,15 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from scratchv.errors import UnsupportedError
 from scratchv.frontends.common.indexing import flip, pad_or_crop
 from scratchv.frontends.common.sizes import filled
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.expr import Dim, ceil_div, maximum
 from scratchv.ir.types import Value
+
+_MOST_PHASES = 4096  # each takes a convolution of its own
 
 
 def same_pads(
@@ -116,6 +119,8 @@ def _phase_by_phase(
     zero_point: int,
 ) -> Value:
     axes = list(zip(weight.shape[2:], strides, dilations, strict=True))
+    if math.prod(strides) > _MOST_PHASES:
+        raise UnsupportedError(f"the strides {list(strides)} multiply to over {_MOST_PHASES}")
     extras = [(size - 1) * dilation // stride for size, stride, dilation in axes]
     counts = [size + extra for size, extra in zip(x.shape[2:], extras, strict=True)]
     shape = (x.shape[0], weight.shape[0], 1, *counts)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Protocol
 
-from scratchv.errors import ModelError
 from scratchv.frontends.onnx.protos import AttributeProto, FunctionProto, NodeProto, TypeProto
 from scratchv.frontends.onnx.tensors import TYPE_CODES
 from scratchv.ir.types import Value
@@ -54,8 +53,8 @@ def standard_body(
     node: NodeProto,
     attributes: Mapping[str, AttributeProto],
     inputs: Sequence[Value | None],
-) -> FunctionProto:
-    """The function for this node, with the schema's defaults for its attributes."""
+) -> FunctionProto | None:
+    """The function for this node, if there is one, with the defaults for its attributes."""
     fixed = schema.function_opset_versions  # type: ignore[attr-defined]
     dependent = schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
     versions = sorted([*fixed, *dependent])
@@ -74,10 +73,8 @@ def standard_body(
     else:
         data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     function: FunctionProto = FunctionProto.FromString(data)
-    if not function.node:
-        raise ModelError("its attributes and input types do not fit the operator's definition")
     function.attribute_proto.extend(defaults.values())
-    return function
+    return function if function.node else None
 
 
 def _type_proto(value: Value | None) -> TypeProto:

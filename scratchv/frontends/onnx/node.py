@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from scratchv.errors import ModelError
 from scratchv.frontends.common.regions import RegionBuilder
 from scratchv.frontends.onnx.context import Context
@@ -155,6 +157,11 @@ class Node:
         if dims is None or not all(isinstance(dim, int) for dim in dims):
             raise self.context.undecided(value, f"{role} must be known when compiling")
         return [int(dim) for dim in dims if isinstance(dim, int)]
+
+    def fixed_sizes(self, sizes: Sequence[Dim], role: str) -> list[int]:
+        if all(isinstance(size, int) for size in sizes):
+            return [size for size in sizes if isinstance(size, int)]
+        return self.fixed_integers(self.build.constant(np.array(sizes, object)), role)
 
     def fixed(self, value: Value, role: str) -> Array:
         if value.const_value is None:

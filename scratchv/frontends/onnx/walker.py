@@ -162,6 +162,9 @@ class Walker:
         schema = find_schema(domain, op_type, opset)
         assert schema is not None
         body = standard_body(schema, opset, node, attributes, inputs)
+        if body is None:  # some bodies exist only for static shapes
+            view.fixed_sizes([size for x in inputs if x for size in x.shape], "each input's shape")
+            raise ModelError("its attributes and input types do not fit the operator's definition")
         return self._inline(body, inputs, attributes, replace(scope, standard=True))
 
     def _inline(

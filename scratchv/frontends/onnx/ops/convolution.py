@@ -37,6 +37,7 @@ def _with_channels(node: Node, x: Value, weight: Value, channels: Dim) -> Value:
 def conv_operands(node: Node, x: Value, weight: Value) -> tuple[Value, Window, int]:
     """The input with as many channels as the weight expects, the window, and the groups."""
     groups = node.integer("group", 1)
+    node.fixed_sizes(weight.shape, "the weight's shape")
     x = _with_channels(node, x, weight, weight.shape[1] * groups if weight.rank > 1 else 0)
     return x, read_window(node, x.shape[2:], weight.shape[2:]), groups
 
@@ -80,8 +81,7 @@ def _transposed_crops(
 def conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
     build, groups, (channels, width, *kernel) = node.build, node.integer("group", 1), weight.shape
     x, rank = _with_channels(node, x, weight, channels), len(kernel)
-    if not all(isinstance(size, int) for size in kernel):
-        raise node.context.undecided(build.constant(kernel), "the kernel's size must be known")
+    node.fixed_sizes(kernel, "the kernel's size")
     strides, dilations = listed(node, "strides", rank, 1), listed(node, "dilations", rank, 1)
     grouped = build.reshape(weight, (groups, channels // groups, width, *kernel))
     swapped = build.transpose(grouped, (0, 2, 1, *range(3, 3 + rank)))

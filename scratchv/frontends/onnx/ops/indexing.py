@@ -43,6 +43,7 @@ def gather_elements(node: Node, x: Value, indices: Value) -> Value:
 
 @operator("GatherND")
 def gather_nd(node: Node, x: Value, indices: Value) -> Value:
+    node.fixed_sizes(indices.shape[-1:], "the length of an index")
     return indexing.gather_nd(node.build, x, indices, node.integer("batch_dims", 0))
 
 
@@ -101,6 +102,8 @@ def scatter_elements(node: Node, x: Value, indices: Value, updates: Value) -> Va
 
 @operator("ScatterND")
 def scatter_nd(node: Node, x: Value, indices: Value, updates: Value) -> Value:
+    node.fixed_sizes(indices.shape[-1:], "the length of an index")
+
     def scatter(into: Value, values: Value, combine: str) -> Value:
         return indexing.scatter_nd(node.build, into, indices, values, combine)
 

@@ -16,8 +16,9 @@ from scratchv.ir.types import Value
 
 
 def mean(build: IRBuilder, x: Value, axes: Sequence[int], keepdims: bool = True) -> Value:
-    count = size_value(build, product(x.shape[axis] for axis in set(axes)), x.dtype)
-    return build.div(build.reduce(x, "sum", axes, keepdims), count)
+    wide = build.cast(x, DataType.INT64) if x.dtype.is_integer and x.dtype.bits < 64 else x
+    count = size_value(build, product(x.shape[axis] for axis in set(axes)), wide.dtype)
+    return build.cast(build.div(build.reduce(wide, "sum", axes, keepdims), count), x.dtype)
 
 
 def _through_floats(build: IRBuilder, x: Value, function: Callable[[Value], Value]) -> Value:

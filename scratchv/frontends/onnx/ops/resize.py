@@ -84,7 +84,7 @@ def _from_sizes(node: Node, x: Value, axes: list[int], sizes: Value) -> list[_Ax
     scales = build.concat([build.reshape(axis.scale, [1]) for axis in plan], 0)
     scale = build.reduce(scales, "min" if policy == "not_larger" else "max")
     factor = node.fixed(scale, "the scale that keeps the aspect ratio")
-    old = node.fixed_integers(build.constant([x.shape[axis] for axis in axes]), "the input's size")
+    old = node.fixed_sizes([x.shape[axis] for axis in axes], "the input's size")
     return [
         _Axis(axis, int(factor * np.float32(size) + 0.5), scale)
         for axis, size in zip(axes, old, strict=True)
@@ -177,7 +177,7 @@ def upsample(node: Node, x: Value, scales: Value | None = None) -> Value:
     return _resize(node, x, _from_scales(node, x, list(range(x.rank)), scales), "asymmetric")
 
 
-@operator("Resize", widen=True)
+@operator("Resize", widen=True, note="Interpolated integers may differ from ONNX Runtime's by 1")
 def resize(
     node: Node,
     x: Value,

@@ -19,7 +19,6 @@ from scratchv.frontends.common.sizes import (
 from scratchv.frontends.onnx.node import Node, checked_axis
 from scratchv.frontends.onnx.registry import operator
 from scratchv.frontends.onnx.tensors import element_type
-from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.expr import Dim
 from scratchv.ir.limits import check_tensor_size
@@ -29,9 +28,10 @@ _F64 = DataType.FLOAT64
 _QUADRATIC = "Takes time quadratic in the transform's length"
 
 
-def _transform(build: IRBuilder, x: Value, length: Dim, outputs: Dim, sign: int) -> Value:
+def _transform(node: Node, x: Value, length: Dim, outputs: Dim, sign: int) -> Value:
     """`[..., outputs, 2]` from `[..., inputs, 1 or 2]`, by the `length`-th roots of unity."""
-    *batch, inputs, parts = x.shape
+    build, (*batch, inputs, _) = node.build, x.shape
+    (parts,) = node.fixed_sizes(x.shape[-1:], "the last axis's size")
     if parts not in (1, 2):
         raise ModelError(f"the last axis must hold 1 or 2 parts of a number, not {parts}")
     check_tensor_size(x.dtype, (inputs, parts, outputs, 2), "the table of roots")
@@ -41,7 +41,7 @@ def _transform(build: IRBuilder, x: Value, length: Dim, outputs: Dim, sign: int)
     powers = build.mul(along(build, iota(build, inputs), 0, 2), iota(build, outputs))
     powers = build.rem(powers, size_value(build, length))
     rows = [stack(build, pair, 1) for pair in ([cos, sin], [build.neg(sin), cos])]
-    table = stack(build, [build.gather(row, powers) for row in rows[: 1 if parts == 1 else 2]], 1)
+    table = stack(build, [build.gather(row, powers) for row in rows[:parts]], 1)
     flat = build.reshape(x, (*batch, inputs * parts))
     y = build.matmul(flat, build.reshape(table, (inputs * parts, outputs * 2)))
     return build.reshape(y, (*batch, outputs, 2))
@@ -68,7 +68,7 @@ def dft(
         x = build.select(along(build, alone, 0, 2), x, build.add(x, x))
     lifted = build.reshape(x, (1, *x.shape))
     y = _transform(
-        build, lifted, count, half if onesided and not inverse else count, 1 if inverse else -1
+        node, lifted, count, half if onesided and not inverse else count, 1 if inverse else -1
     )
     y = build.reshape(y, y.shape[1:])
     if inverse:
@@ -99,7 +99,7 @@ def stft(
     if window is not None:
         frames = build.mul(frames, along(build, window, 0, 2))
     return _transform(
-        build, frames, size, size // 2 + 1 if node.flag("onesided", True) else size, -1
+        node, frames, size, size // 2 + 1 if node.flag("onesided", True) else size, -1
     )
 
 
