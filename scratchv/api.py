@@ -93,6 +93,7 @@ def compile(
     winograd: bool = True,
     fuse: bool = True,
     cache: bool = True,
+    tf32: bool = False,
 ) -> Model:
     """Compiles a model file, an `onnx.ModelProto`, or a program at any level.
 
@@ -103,11 +104,12 @@ def compile(
         winograd: Turn it off to keep a NaN or an infinity from spreading to nearby outputs.
         fuse: Turn it off to give each operator a kernel of its own.
         cache: Whether to keep the result on disk, and to look for it there first.
+        tf32: For the triton target: lets float32 products use tensor cores, at lower precision.
     """
     from scratchv.driver import Recipe, build  # loads LLVM
 
     recipe = Recipe(
-        Source.of(source), normalize_shapes(shapes), target, threads, winograd, fuse, cache
+        Source.of(source), normalize_shapes(shapes), target, threads, winograd, fuse, cache, tf32
     )
     return Model(recipe, build(recipe))
 

@@ -11,7 +11,7 @@ import xxhash
 
 from scratchv.backends.llvm.machine import host_target
 from scratchv.backends.llvm.thread_pool import MAX_THREADS
-from scratchv.errors import InputError
+from scratchv.errors import InputError, UnsupportedError
 from scratchv.frontends.fixed_shapes import Shapes
 from scratchv.frontends.source import Source, Values
 from scratchv.frontends.specialize import NeedsSpecialization
@@ -48,11 +48,20 @@ class Recipe:
     winograd: bool = True
     fuse: bool = True
     cache: bool = True
+    tf32: bool = False
     mode: Literal["plain", "profiled", "guarded"] = "plain"
 
     def options(self) -> Options:
         target, threads = find_target(self.target), _thread_count(self.threads)
-        return Options(target, threads, fuse=bool(self.fuse), winograd=bool(self.winograd))
+        if self.tf32 and not target.is_gpu:
+            raise InputError(f"TF32 is for the triton target, and not for {target.name}")
+        return Options(
+            target,
+            threads,
+            fuse=bool(self.fuse),
+            winograd=bool(self.winograd),
+            tf32=bool(self.tf32),
+        )
 
 
 def find_target(target: str | Target) -> Target:
@@ -82,10 +91,26 @@ def _build_variant(
     recipe: Recipe, options: Options, shapes: Shapes | None, values: Values
 ) -> Executable:
     """The one place where a target chooses how its code is built and run."""
+    if options.target.is_gpu:
+        return _on_gpu(recipe, options, shapes, values)
     if board := emulated_board(options.target):
         return _emulate(board, recipe, replace(options, threads=1, standalone=True), shapes, values)
     native = replace(options, target=as_native(options.target))
     return _RUNNERS[recipe.mode](_cached_artifact(recipe, native, shapes, values))
+
+
+def _on_gpu(recipe: Recipe, options: Options, shapes: Shapes | None, values: Values) -> Executable:
+    from scratchv import pipeline
+    from scratchv.backends.triton.emit import emit_module
+    from scratchv.backends.triton.loading import require_triton
+
+    if recipe.mode != "plain":
+        raise UnsupportedError(f"the triton target has no {recipe.mode} runs")
+    require_triton()
+    from scratchv.runtime.gpu import TritonExecutable
+
+    program = recipe.source.import_model(shapes, values or None)
+    return TritonExecutable(emit_module(pipeline.lower(program, options, until="fused"), options))
 
 
 def _emulate(

@@ -29,7 +29,7 @@ STAGES = ("graph", "fused", "loop", "cfg")
 
 def _passes(stage: str, options: Options) -> list[str]:
     """The passes that bring a program from the stage before to this one."""
-    gpu = options.target.name == "triton"
+    gpu = options.target.is_gpu
     if stage == "graph":
         return [
             "inline",
@@ -68,6 +68,10 @@ def lower(
     first = 0 if level is Level.GRAPH else STAGES.index("cfg")
     if level is not Level.GRAPH and last < STAGES.index(level.value):
         raise InputError(f"the program is at the {level.value} level, which is below {until}")
+    if options.target.is_gpu and last > STAGES.index("fused"):
+        raise InputError(
+            "the triton target has no level below fused; `scratchv anatomy` shows Triton's own"
+        )
     program = clone_with_bodies(program)
     if "arena_bytes" not in program.attrs:
         Interface.of(program).attach(program)  # passes may rename the values that name the ports

@@ -40,6 +40,9 @@ ThreadsOption = Annotated[
 ]
 FuseOption = Annotated[bool, typer.Option(help="Merge neighbouring operators into one kernel.")]
 WinogradOption = Annotated[bool, typer.Option(help="Use Winograd's convolution where it wins.")]
+Tf32Option = Annotated[
+    bool, typer.Option("--tf32", help="For triton: multiply float32 as TF32, on tensor cores.")
+]
 CacheOption = Annotated[bool, typer.Option(help="Keep compiled models on disk.")]
 LoadOption = Annotated[
     list[Path] | None,

@@ -35,6 +35,7 @@ def bench(
     seed: arg.SeedOption = 0,
     fuse: arg.FuseOption = True,
     winograd: arg.WinogradOption = True,
+    tf32: arg.Tf32Option = False,
     cache: arg.CacheOption = True,
     load: arg.LoadOption = None,
     as_json: arg.JsonOption = False,
@@ -50,7 +51,7 @@ def bench(
     shapes = arg.parse_shapes(shape)
     source = arg.open_model(model, load)
     shapes = shapes_for(source, shapes, input_file)
-    recipe = Recipe(source, shapes, target, threads, winograd, fuse, cache)
+    recipe = Recipe(source, shapes, target, threads, winograd, fuse, cache, tf32)
     if emulated_board(recipe.options().target):
         report_counts(recipe, input_file, seed, profile, trace, as_json)
         return

@@ -52,24 +52,30 @@ def compile(
     threads: Annotated[int, typer.Option(min=1, help="How many threads to plan for.")] = 1,
     fuse: arg.FuseOption = True,
     winograd: arg.WinogradOption = True,
+    tf32: arg.Tf32Option = False,
     load: arg.LoadOption = None,
     as_json: arg.JsonOption = False,
 ) -> None:
-    """Compile a model to an object file and a C header."""
+    """Compile a model to an object file and a C header, or to a module of Triton kernels."""
     from scratchv.api import load as load_program
     from scratchv.backends.c_header import as_identifier
     from scratchv.backends.llvm.probing import resolve_target
     from scratchv.driver import Recipe
-    from scratchv.tools.emitting import emit_level, emit_object
+    from scratchv.tools.emitting import emit_level, emit_object, emit_triton
 
     _check_usage(emit, name, threads)
     shapes = arg.parse_shapes(shape)
     source, machine = arg.open_model(model, load), resolve_target(target, cpu, features, abi)
-    if emit is Emit.OBJECT or machine.is_bare_metal:
+    if (emit is Emit.OBJECT and not machine.is_gpu) or machine.is_bare_metal:
         shapes = shapes or source.stored_shapes() or None
-    options = Recipe(source, shapes, machine, threads, winograd, fuse).options()
+    options = Recipe(source, shapes, machine, threads, winograd, fuse, tf32=tf32).options()
     options, identifier = replace(options, max_ram=max_ram), as_identifier(name or model.stem)
-    if emit is Emit.OBJECT:
+    if emit is Emit.OBJECT and machine.is_gpu:
+        contents = emit_triton(load_program(model, shapes), options)
+        files = {output / f"{name or identifier}{end}": data for end, data in contents.items()}
+        _write(files, model)
+        _report(list(files), None, as_json)
+    elif emit is Emit.OBJECT:
         built = emit_object(load_program(model, shapes), options, name or identifier)
         stem = output / built.name
         files = {Path(f"{stem}.o"): built.code, Path(f"{stem}.h"): built.header.encode()}

@@ -31,6 +31,7 @@ def run(
     seed: arg.SeedOption = 0,
     fuse: arg.FuseOption = True,
     winograd: arg.WinogradOption = True,
+    tf32: arg.Tf32Option = False,
     cache: arg.CacheOption = True,
     load: arg.LoadOption = None,
     as_json: arg.JsonOption = False,
@@ -44,7 +45,7 @@ def run(
     start = time.perf_counter()
     source = arg.open_model(model, load)
     shapes = shapes_for(source, shapes, input_file)
-    executable = build(Recipe(source, shapes, target, threads, winograd, fuse, cache))
+    executable = build(Recipe(source, shapes, target, threads, winograd, fuse, cache, tf32))
     ready = time.perf_counter() - start
     inputs = inputs_for(executable, shapes, input_file, seed)
     start = time.perf_counter()

@@ -31,6 +31,7 @@ def verify(
     ] = None,
     fuse: arg.FuseOption = True,
     winograd: arg.WinogradOption = True,
+    tf32: arg.Tf32Option = False,
     cache: arg.CacheOption = True,
     load: arg.LoadOption = None,
     as_json: arg.JsonOption = False,
@@ -44,7 +45,7 @@ def verify(
     shapes = arg.parse_shapes(shape)
     source = arg.open_model(model, load)
     shapes = shapes_for(source, shapes, input_file)
-    recipe = Recipe(source, shapes, target, threads, winograd, fuse, cache)
+    recipe = Recipe(source, shapes, target, threads, winograd, fuse, cache, tf32)
     verdict = verify_model(recipe, input_file, seed, Tolerance(rtol, atol))
     if as_json:
         print_json({"matches": verdict.matches, **asdict(verdict)})

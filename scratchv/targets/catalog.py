@@ -76,5 +76,6 @@ TARGETS = {
         describe("rv64gcv", "riscv64-unknown-elf", "generic-rv64", f"{_RV64GC},+v", "lp64d"),
         describe("cortex-m4", _THUMB, "cortex-m4", f"{_M4},-fpregs"),
         describe("cortex-m4f", f"{_THUMB}hf", "cortex-m4", f"{_M4},+vfp4d16sp"),
+        describe("triton", "nvptx64-nvidia-cuda"),
     )
 }

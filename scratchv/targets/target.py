@@ -62,6 +62,11 @@ class Target:
         return all(part in _NO_SYSTEM for part in self.triple.split("-")[1:])
 
     @property
+    def is_gpu(self) -> bool:
+        """Its kernels are written in Triton, from the fused stage."""
+        return self.name == "triton"
+
+    @property
     def is_elf(self) -> bool:
         return not any(part in self.triple for part in ("apple", "darwin", "windows", "wasm"))
 

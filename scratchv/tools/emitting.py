@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import gc
+import io
+import zipfile
 from dataclasses import replace
+
+import numpy as np
 
 from scratchv import pipeline
 from scratchv.backends.arena_layout import is_static, require_static
 from scratchv.backends.llvm.listing import assembly_listing, llvm_listing
 from scratchv.backends.llvm.object_file import ObjectFile, build_object
+from scratchv.backends.triton.emit import emit_module
 from scratchv.errors import InputError
 from scratchv.ir import Program
 from scratchv.ir.files import encode_program
@@ -28,6 +33,17 @@ def emit_object(program: Program, options: Options, name: str) -> ObjectFile:
             f"the arena takes {built.layout.size:,} bytes, but the limit is {options.max_ram:,}"
         )
     return built
+
+
+def emit_triton(program: Program, options: Options) -> dict[str, bytes]:
+    """A module of kernels and its weights, by suffix."""
+    module = emit_module(pipeline.lower(program, options, until="fused"), options)
+    weights = io.BytesIO()
+    with zipfile.ZipFile(weights, "w") as archive:  # np.savez reserves some names for itself
+        for name, array in module.constants.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.save(member, array)
+    return {".py": module.text.encode(), ".npz": weights.getvalue()}
 
 
 def emit_level(

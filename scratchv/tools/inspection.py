@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from scratchv import pipeline
+from scratchv.backends.triton.emit import emit_module
 from scratchv.errors import UnsupportedError
 from scratchv.frontends.fixed_shapes import Shapes
 from scratchv.frontends.source import FileSource
@@ -51,6 +52,9 @@ def inspect_model(source: FileSource, shapes: Shapes | None, options: Options) -
         survey = replace(
             survey, inputs=interface.inputs, outputs=interface.outputs, operators=operators
         )
+        if options.target.is_gpu:  # it has blockers of its own, and no arena to measure
+            emit_module(pipeline.lower(program, options, until="fused"), options)
+            return Inspection(survey)
         return Inspection(survey, _cost(program, options))
     except NeedsSpecialization as need:
         return Inspection(survey, specialization=str(need).removeprefix(f"{source.name}: "))

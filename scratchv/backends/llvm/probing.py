@@ -26,6 +26,8 @@ def resolve_target(name: str, cpu: str = "", features: str = "", abi: str = "") 
     named = host_target() if name == "host" else TARGETS.get(name)
     if named and not (cpu or features or abi):
         return named
+    if named and named.is_gpu:
+        raise InputError(f"the target {name} takes no CPU, features or ABI")
     if named:
         inherited = "" if cpu else named.features
         return _probe(named.triple, cpu or named.cpu, f"{inherited},{features}", abi or named.abi)
@@ -62,11 +64,15 @@ def _probe(triple: str, cpu: str, features: str, abi: str) -> Target:
     kept = [f for f in listed if f[1:] not in _candidates(given) or f[0] == "-" or f in implied]
     target = describe(name, triple, cpu, ",".join(dict.fromkeys(kept + implied)), abi)
     target = replace(target, abi=abi or _usual_abi(target), pointer_bits=_pointer_bits(answer))
+    if target.family == "aarch64" and not target.has("neon"):
+        raise UnsupportedError("ScratchV needs NEON on AArch64")
     _ask("object", f"target triple = {quoted(triple)}\n{_SMALL_FUNCTION}", target)
     return target
 
 
 def _candidates(target: Target) -> list[str]:
+    if target.family == "riscv" and target.has("e"):
+        return ["m", "f"]  # LLVM aborts if asked about the others
     return _DECIDING_FEATURES.get(target.family, "").split()
 
 

@@ -1,0 +1,1 @@
+"""Fused functions as Triton kernels, in one Python module with their launcher."""
