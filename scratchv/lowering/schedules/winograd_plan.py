@@ -8,6 +8,7 @@ from itertools import product
 
 from scratchv.ir import DataType, Instruction, OpCode
 from scratchv.ir.ops.window import Window
+from scratchv.ir.shapes import static_shape
 from scratchv.lowering.schedules.tile import Extents, Tile, choose_tile, tile_cycles
 from scratchv.options import Options
 from scratchv.targets import Target
@@ -53,7 +54,9 @@ def plan(op: Instruction, options: Options) -> Plan | None:
     images = count if isinstance(count := op.result.shape[0], int) else 1
     sides = [n if isinstance(n, int) else _TYPICAL_SIDE for n in (1, *op.result.shape[1:-1])[-2:]]
     size = Extents(images * math.prod(sides), filters, math.prod(kernel) * channels, True)
-    if channels < 8 or size.rows * size.columns * size.steps < _FEWEST_MULTIPLY_ADDS:
+    # Small layers keep the direct algorithm's precision, and a symbolic size may well be small.
+    fewest = _FEWEST_MULTIPLY_ADDS * (1 if static_shape(op.result.shape[1:]) else 4)
+    if channels < 8 or size.rows * size.columns * size.steps < fewest:
         return None
     direct = tile_cycles(target, choose_tile(target, _F32, size), size)
     best: tuple[float, Plan | None] = 0.9 * _with_stream(direct, 4 * filters * size.steps), None
