@@ -18,6 +18,7 @@ class Case:
     steps: list
     outputs: list
     options: dict
+    anonymous: bool = False  # varying sizes have no names, so only run-time checks relate them
 
     def sources(self):
         """The tensors that no step makes: the model's constants and inputs."""
@@ -26,10 +27,16 @@ class Case:
 
     def model(self):
         sources = self.sources()
-        inputs = [x.port(list(map(_dimension, x.shape))) for x in sources if not x.constant]
+        inputs = [x.port(list(map(self._dimension, x.shape))) for x in sources if not x.constant]
         constants = [numpy_helper.from_array(x.values[0], x.name) for x in sources if x.constant]
         nodes = [step.node for step in self.steps]
         return make_model(nodes, inputs, [y.name for y in self.outputs], constants)
+
+    def _dimension(self, size):
+        """A symbol is named after the sizes that it has in the runs."""
+        if is_static(size):
+            return size
+        return None if self.anonymous else "n" + "_".join(map(str, size))
 
     def feeds(self):
         inputs, runs = [x for x in self.sources() if not x.constant], len(self.outputs[0].values)
@@ -49,11 +56,6 @@ class Case:
             else:
                 constant.ClearField("raw_data")
         return f"{options}\n{onnx.printer.to_text(model.graph)}"
-
-
-def _dimension(size):
-    """A symbol is named after the sizes that it has in the runs."""
-    return size if is_static(size) else "n" + "_".join(map(str, size))
 
 
 def _answers(case, **changes):

@@ -59,11 +59,11 @@ def convolutions(g):
 
 def bands(g):
     """Images wide enough to run band by band, in a cache that is small enough."""
-    g.most_elements = 20000
-    shape = g.varying(2), g.between(1, 12), g.between(5, 24), g.between(12, 50)
+    g.most_elements, g.most_filters = 20000, 9
+    shape = g.varying(2), g.between(3, 9), g.between(12, 30), g.between(24, 70)
     if g.chance(0.25):
-        return g.input(shape, g.pick(*quantized.BYTES)), (quantized.integer_conv,) * 3
-    return g.input(shape), (*[contractions.conv] * 6, contractions.pool, elementwise.unary) * 3
+        return g.input(shape, g.pick(*quantized.BYTES)), (quantized.integer_conv,)
+    return g.input(shape), (contractions.window_chain,)
 
 
 def winograd(g):
@@ -86,7 +86,7 @@ def regions(g):
 _THEMES = (
     *(anything, views, rows, products) * 4,
     *(convolutions, integers, regions) * 3,
-    *(attention, attention, bands, winograd),
+    *(attention, attention, bands, bands, winograd),
 )
 
 
@@ -104,9 +104,10 @@ def generate(seed):
         share = max(1, len(others) * g.pick(1, 2) // (3 * len(favourites)))
         g.moves, g.steps, g.pool = [*others, *favourites * share], [], [x]
         with np.errstate(all="ignore"):
-            last = g.grow(x, g.between(2, 4 if theme in (winograd, regions) else 7))
+            x = g.grow(x, g.pick(0, 1, 1), favourites)
+            last = g.grow(x, g.between(1, 3 if theme in (bands, winograd, regions) else 8))
         if len(g.steps) > 1:
-            return Case(g.steps, _outputs(g, last), _options(g, theme))
+            return Case(g.steps, _outputs(g, last), _options(g, theme), anonymous=g.chance(0.25))
 
 
 def _outputs(g, last):
@@ -118,7 +119,7 @@ def _outputs(g, last):
 def _options(g, theme):
     target = g.pick(*TARGETS)
     if theme is bands or g.chance(0.2):
-        l2_bytes = g.pick(4, 16, 32) << 10
+        l2_bytes = g.pick(8, 16, 32) << 10
     else:
         l2_bytes = TARGETS[target].l2_bytes
     return {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import NodeProto, helper
 
-from tests.fuzz.oracle import Rejected, Tensor, evaluate, require
+from tests.fuzz.oracle import Rejected, Tensor, broadcasts, evaluate, require
 
 _SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 65, 130)
 _DEEPEST = 3  # moves within moves, such as a loop in a branch
@@ -28,7 +28,7 @@ class Graph:
         self.random = np.random.default_rng(seed)
         self.runs = self.pick(1, 1, 3)
         self.has_empties, self.has_nans = self.chance(0.12), self.chance(0.1)
-        self.most_elements = 6000
+        self.most_elements, self.most_filters = 6000, 33
         self.moves, self.steps, self.pool = [], [], []
         self._numbers, self._depth = itertools.count(), 0
 
@@ -109,7 +109,7 @@ class Graph:
     def partner(self, x, dtype=None):
         """Something old or new that broadcasts with `x`."""
         dtype = dtype or x.dtype
-        old = [y for y in self.pool if y.dtype == dtype and _broadcasts(x.shape, y.shape)]
+        old = [y for y in self.pool if y.dtype == dtype and broadcasts(x.shape, y.shape)]
         if old and self.chance(0.55):
             return self.pick(*old[-4:])
         if self.chance(0.2):
@@ -150,14 +150,15 @@ class Graph:
             return operand
         return self.constant(operand, np.int64 if isinstance(operand, list) else first.dtype)
 
-    def grow(self, x, count):
+    def grow(self, x, count, moves=None):
         """Makes `count` random moves, mostly in a chain from `x`, and returns the last result."""
         require(self._depth < 2 or (self._depth < _DEEPEST and self.chance(0.25)))
         self._depth += 1
         for _ in range(8 * count):
             steps, pool = len(self.steps), len(self.pool)
             try:
-                x = self.pick(*self.moves)(self, x if self.chance(0.8) else self.pick(*self.pool))
+                move = self.pick(*(moves or self.moves))
+                x = move(self, x if self.chance(0.8) else self.pick(*self.pool))
             except Rejected:
                 del self.steps[steps:], self.pool[pool:]
                 continue
@@ -175,7 +176,3 @@ class Graph:
             yield self.steps
         finally:
             self.steps, self.pool = outer
-
-
-def _broadcasts(first, second):
-    return all(a == b or 1 in (a, b) for a, b in zip(first[::-1], second[::-1], strict=False))

@@ -70,6 +70,10 @@ def make_model(nodes, inputs, outputs, constants=()):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
 
 
+def broadcasts(first, second):
+    return all(a == b or 1 in (a, b) for a, b in zip(first[::-1], second[::-1], strict=False))
+
+
 def largest(array):
     return float(np.abs(array[np.isfinite(array)]).max(initial=1))
 
@@ -85,6 +89,7 @@ def evaluate(node, operands, random, exact=None):
     """The node's results. `exact` overrides what its type says of rounding."""
     kind = node.op_type
     require(kind in _DEFINED_FOR_NAN or all(x.is_finite for x in operands))
+    require(_is_valid(node, operands))
     inherited = 0 if kind == "Shape" else max(x.tolerance for x in operands)
     run = _runner(node, operands)
     plain = run([x.values for x in operands])
@@ -103,6 +108,20 @@ def evaluate(node, operands, random, exact=None):
             require(not inherited)  # a rounding error could land on the other side of a step
         results.append(result)
     return results
+
+
+def _is_valid(node, operands):
+    """ONNX Runtime accepts some empty operands that the specification does not."""
+    if node.op_type not in ("MatMul", "Reshape"):
+        return True
+    for a, b in zip(operands[0].values, operands[1].values, strict=True):
+        if node.op_type == "Reshape":
+            copied = [a.shape[axis] if n == 0 and axis < a.ndim else n for axis, n in enumerate(b)]
+            if -1 in copied and 0 in copied:  # the -1 could be any size
+                return False
+        elif not broadcasts(a.shape[:-2], b.shape[:-2]):
+            return False
+    return True
 
 
 def _runner(node, operands):

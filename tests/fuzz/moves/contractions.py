@@ -90,7 +90,9 @@ def filters(g, x):
     attrs, channels = window(g, x), x.shape[1]
     require(is_static(channels))
     groups = g.pick(1, 1, 1, 1, channels, channels, 1 + (channels % 2 == 0))
-    each = g.pick(1, 1, 2) if groups == channels > 1 else g.pick(channels, g.size(33) or 1)
+    each = (
+        g.pick(1, 1, 2) if groups == channels > 1 else g.pick(channels, g.size(g.most_filters) or 1)
+    )
     return attrs | {"group": groups}, (groups * each, channels // groups, *attrs["kernel_shape"])
 
 
@@ -121,6 +123,13 @@ def pool(g, x):
     if g.chance(0.5):
         return g.op("MaxPool", x, **attrs)
     return g.op("AveragePool", x, count_include_pad=g.pick(0, 1), **attrs)
+
+
+def window_chain(g, x):
+    for _ in range(g.between(2, 4)):
+        x = g.pick(conv, conv, conv, pool)(g, x)
+        x = g.op("Relu", x) if g.chance(0.4) else x
+    return x
 
 
 PRODUCTS = (matmul, matmul, matmul, gemm, scale_and_shift)
