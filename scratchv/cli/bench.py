@@ -101,7 +101,8 @@ def _row(kernel: KernelTime, total: float, peak: float) -> tuple[object, ...]:
 def _print_times(model: Path, result: Benchmark) -> None:
     shapes = "".join(f", {name} {format_shape(shape)}" for name, shape in result.shapes.items())
     ready = format_seconds(result.ready_seconds)
-    print(f"{model}{shapes}, {counted(result.threads, 'thread')}, ready in {ready}")
+    where = f"on {result.device}" if result.device else counted(result.threads, "thread")
+    print(f"{model}{shapes}, {where}, ready in {ready}")
     (ours, own_time), *others = result.seconds.items()
     rows = [(ours, format_seconds(own_time), "")]
     rows += [(n, format_seconds(t), f"{ours} takes {own_time / t:.2f} of that") for n, t in others]

@@ -14,6 +14,8 @@ from scratchv.ir.interface import Interface
 
 
 class Executable(ABC):
+    device: str | None = None  # what runs the kernels, where the target leaves a choice
+
     def __init__(self, interface: Interface) -> None:
         self.interface = interface
         # A run replaces these arrays and never writes to them, so they can be shared.

@@ -73,6 +73,7 @@ class Benchmark:
     seconds: Mapping[str, float]  # the median run, by runtime
     failed_peers: Mapping[str, str] = field(default_factory=dict)
     profile: Profile | None = None
+    device: str | None = None
 
 
 def benchmark(
@@ -108,6 +109,7 @@ def benchmark(
         {name: statistics.median(times[name] for times in rounds) for name in runners},
         failed,
         profile_kernels(recipe, inputs, seconds) if profile else None,
+        executable.variant_for(inputs).device,
     )
 
 

@@ -15,6 +15,7 @@ from scratchv.backends.llvm.listing import assembly_listing, llvm_listing
 from scratchv.backends.llvm.object_file import ObjectFile, build_object
 from scratchv.backends.triton.emit import emit_module
 from scratchv.errors import InputError
+from scratchv.errors import InputError
 from scratchv.ir import Program
 from scratchv.ir.files import encode_program
 from scratchv.ir.interface import Interface
@@ -37,6 +38,8 @@ def emit_object(program: Program, options: Options, name: str) -> ObjectFile:
 
 def emit_triton(program: Program, options: Options) -> dict[str, bytes]:
     """A module of kernels and its weights, by suffix."""
+    if options.max_ram is not None:
+        raise InputError("the triton target has no arena to limit")
     module = emit_module(pipeline.lower(program, options, until="fused"), options)
     weights = io.BytesIO()
     with zipfile.ZipFile(weights, "w") as archive:  # np.savez reserves some names for itself
