@@ -126,6 +126,33 @@ def test_growth_without_a_bound_is_refused():
         scratchv.compile(loop(f"next = Concat<axis=0>(v, x)  {UNTIL_TEN}", trips='""'))
 
 
+def counting_loop(limit):
+    return parse(
+        f"""(float[n] x, int64 given) => (int64 last, float[?] grown, int64[?] seen) {{
+            n = Size(x)
+            last, grown, seen = Loop("", yes, start, x) <
+                body = b (int64 i, bool going, int64 k, float[?] v)
+                    => (bool again, int64 later, float[?] next, int64 item) {{
+                    later = Add(k, step)
+                    again = LessOrEqual(k, {limit})
+                    next = Concat<axis=0>(v, x)
+                    item = Mul(k, i)
+                }}>
+        }}""",
+        yes=np.array(True),
+        start=np.int64(-2),
+        step=np.int64(1),
+    )
+
+
+def test_a_condition_on_a_rising_integer_bounds_the_trips():
+    runs = [{"x": floats(n), "given": np.array(limit)} for n, limit in [(1, -5), (6, 3)]]
+    assert_compiles_once_and_matches(counting_loop("n"), *runs)
+    compiled = scratchv.compile(counting_loop("given"))
+    for feed in runs:
+        assert_same(compiled.run(feed), oracle(counting_loop("given"), feed))
+
+
 def test_nested_loops_read_both_counters():
     model = loop(
         """again = Identity(going)

@@ -190,6 +190,7 @@ def test_transposed_convolutions():
             options["output_padding"] = [pick(*range(stride)) for stride in strides]
         elif way == "same":
             options["auto_pad"] = pick("SAME_UPPER", "SAME_LOWER")
+            options["strides"] = list(map(min, strides, kernel))  # the next test has the rest
         else:
             full = [(n - 1) * s + k for n, s, k in zip(sizes, strides, kernel, strict=True)]
             options["output_shape"] = [size - pick(0, 1, 2) for size in full]
@@ -197,6 +198,14 @@ def test_transposed_convolutions():
         return "ConvTranspose", inputs, options
 
     sweep(100, make)
+
+
+def test_same_padding_multiplies_by_a_stride_wider_than_the_kernel():
+    """The standard says `size * stride`; ONNX Runtime stops at the last tap."""
+    model, feed = one_node(
+        "ConvTranspose", f32([[1, 2]]), f32([[5]]), strides=[3], auto_pad="SAME_UPPER"
+    )
+    np.testing.assert_array_equal(scratchv.interpret(model, feed)["y0"], [[[5, 0, 0, 10, 0, 0]]])
 
 
 def test_resizes():

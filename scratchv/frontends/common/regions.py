@@ -130,12 +130,15 @@ class RegionBuilder(IRBuilder):
             region, trip = self._trace(start, capacities, body)
         with self._inside(region):
             handed = self._pack_all(trip.carried, capacities)
+        if most is None and trip.collected:
+            _discard(region)
+            raise UnboundedLoopError("an output grows with each trip")
+        most = most or 0
         stacks = [self._collect(region, item, most, start, handed) for item in trip.collected]
         count, results = self._close_loop(region, trips, start, handed, enter, trip.again)
         packed = iter(results)
         values = [self._unpack(packed, capacity) for capacity in capacities]
         if stacks:
-            assert most is not None
             fixed = known(count)
             length = self.bind(count, most, "trips") if fixed is None else fixed.item()
             values += [self.narrow(self._unpack(packed, each), 0, 0, length) for each in stacks]
@@ -181,13 +184,11 @@ class RegionBuilder(IRBuilder):
         self,
         region: BasicBlock,
         item: Value,
-        most: Dim | None,
+        most: Dim,
         start: list[Value],
         handed: list[Value],
     ) -> Capacity:
         """Makes the loop carry a stack with a row for each trip, by adding to the two lists."""
-        if most is None:
-            raise UnboundedLoopError("an output grows with each trip")
         largest = [upper_bound(size, _bounds_in(region)) for size in item.shape]
         capacity = {axis: size for axis, size in enumerate(largest) if size != item.shape[axis]}
         firsts = [filled(self, (most, *largest), 0, item.dtype)]

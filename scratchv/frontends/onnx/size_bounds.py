@@ -25,7 +25,7 @@ def ceiling(value: Value, steps: int = 12) -> Dim | None:
         largest: Dim = reduce(maximum, fixed.flat)
         return largest
     if fixed is not None and fixed.size and np.isfinite(fixed.max()):
-        return math.ceil(fixed.max().item())
+        return math.ceil(float(fixed.max())) if value.dtype.is_float else int(fixed.max())
     if op is None or not steps or not op.operands:
         return None
     if OPS[op.opcode].source or op.opcode in (OpCode.GATHER, OpCode.FLOOR, OpCode.ROUND):
@@ -57,11 +57,10 @@ def _ceiling_with_constant(op: Instruction, steps: int) -> Dim | None:
     most, other = ceiling(op.operands[0], steps), op.operands[1].const_value
     if most is None or other is None or other.size != 1 or not 0 < other.item() < 2**31:
         return None
+    number = float(other.item())
     if op.opcode is OpCode.SUB:
-        return most - math.floor(other.item()) if op.result.dtype.lowest < 0 else None
-    return maximum(most, 0) * math.ceil(
-        other.item() if op.opcode is OpCode.MUL else 1 / other.item()
-    )
+        return most - math.floor(number) if op.result.dtype.lowest < 0 else None
+    return maximum(most, 0) * math.ceil(number if op.opcode is OpCode.MUL else 1 / number)
 
 
 def component(build: IRBuilder, vector: Value, place: int) -> Value:
@@ -79,15 +78,15 @@ def component(build: IRBuilder, vector: Value, place: int) -> Value:
 
 def difference(build: IRBuilder, end: Value, start: Value) -> Value:
     """`end - start` for integer scalars, seeing that `(start + n) - start` is `n`."""
-    total, first = _stripped(end).produced_by(OpCode.ADD), _stripped(start)
+    total, first = stripped(end).produced_by(OpCode.ADD), stripped(start)
     if total is not None:
         for one, other in (total.operands, total.operands[::-1]):
-            if _stripped(one) is first:
+            if stripped(one) is first:
                 return build.cast(build.reshape(other, ()), end.dtype)
     return build.sub(end, start)
 
 
-def _stripped(value: Value) -> Value:
+def stripped(value: Value) -> Value:
     """The value before any reshapes and widening casts."""
     while op := value.instruction:
         widens = op.opcode is OpCode.CAST and op.operands[0].dtype is DataType.INT32

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from scratchv.errors import ModelError, UnsupportedError
 from scratchv.frontends.common.indexing import flip
@@ -12,9 +13,10 @@ from scratchv.frontends.onnx.node import Node, all_given, checked_axis
 from scratchv.frontends.onnx.registry import operator
 from scratchv.frontends.onnx.size_bounds import ceiling
 from scratchv.frontends.onnx.structure import names_read
+from scratchv.frontends.onnx.trip_bounds import Climb, Recurrence, find_climbs
 from scratchv.frontends.specialize import NeedsSpecialization
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import Dim, maximum, symbol
+from scratchv.ir.expr import Dim, free_symbols, maximum, symbol
 from scratchv.ir.types import Value
 
 _I64 = DataType.INT64
@@ -50,36 +52,70 @@ def _most_trips(node: Node, trips: Value) -> Dim | None:
     return maximum(most, 0)
 
 
+class _Loop:
+    def __init__(self, node: Node, trips: Value, enter: Value | None, initial: list[Value]) -> None:
+        self._node, self._graph = node, node.graph("body")
+        self._trips, self._enter, self._initial = trips, enter, initial
+        self._climbs: list[Climb] = []
+        sizes = [size for value in node.context.inputs for size in value.shape]
+        self._outer_symbols = {*free_symbols(*sizes), *node.build.bound_sizes}
+
+    def convert(self) -> list[Value]:
+        most = _most_trips(self._node, self._trips)
+        try:
+            return self._iterate(most)
+        except UnboundedLoopError as error:
+            return self._iterate(self._bound_from_condition(str(error)))
+        except UnsupportedError as error:  # a size that the counter decides needs its bound
+            request = self._node.context.undecided(self._trips, f"{error}; the trips need a bound")
+            helps = most is None and isinstance(request, NeedsSpecialization)
+            raise (
+                request if helps and not isinstance(error, NeedsSpecialization) else error
+            ) from None
+
+    def _iterate(self, most: Dim | None) -> list[Value]:
+        body = partial(self._trip, most)
+        return self._node.build.iterate(self._trips, self._initial, body, self._enter, most)
+
+    def _trip(self, most: Dim | None, counter: Value, values: Sequence[Value]) -> Trip:
+        node, build, graph = self._node, self._node.build, self._graph
+        number = counter
+        if most is not None and any(graph.input[0].name in names_read(n) for n in graph.node):
+            name = str(build.bind(counter, most, "trip"))  # so that it can size slices and ranges
+            number = size_value(build, symbol(name, 0, most - 1))
+        leading = [
+            build.reshape(value, (1,) * len(info.type.tensor_type.shape.dim))  # may be vectors
+            for value, info in zip(
+                (number, build.constant(True, DataType.BOOL)), graph.input, strict=False
+            )
+        ]
+        again, *results = node.run(graph, [*leading, *values])
+        carried, collected = results[: len(values)], results[len(values) :]
+        counting = Recurrence(size_value(build, 0), counter, build.add(counter, 1))
+        recurrences = [counting, *map(Recurrence, self._initial, values, carried)]
+        self._climbs = list(find_climbs(again, recurrences))
+        return Trip(carried, collected, node.scalar(again))
+
+    def _bound_from_condition(self, problem: str) -> Dim:
+        node, deciders = self._node, [self._trips]
+        for climb in self._climbs:
+            first, limit = map(node.dims_if_known, climb)
+            if first and limit and self._outer_symbols.issuperset(free_symbols(*limit)):
+                return maximum(limit[0] - first[0], 0) + 2
+            deciders += climb
+        for value in deciders:
+            request = node.context.undecided(value, f"{problem}, so the trips need a bound")
+            if isinstance(request, NeedsSpecialization):
+                raise request
+        raise UnsupportedError(f"{problem}, and the loop has no maximum trip count")
+
+
 @operator("Loop", note="An output that grows needs a bound on the trips")
 def loop(
     node: Node, limit: Value | None = None, enter: Value | None = None, *carried: Value | None
 ) -> list[Value]:
-    build, graph, initial = node.build, node.graph("body"), all_given(carried)
-    trips = size_value(build, int(_I64.highest)) if limit is None else node.scalar(limit)
-    most = _most_trips(node, trips)
-    counter_name = graph.input[0].name
-    reads_counter = any(counter_name in names_read(inner) for inner in graph.node)
-
-    def body(counter: Value, values: Sequence[Value]) -> Trip:
-        if most is not None and reads_counter:  # as a symbol, it can size slices and ranges
-            name = str(build.bind(counter, most, "trip"))
-            counter = size_value(build, symbol(name, 0, most - 1))
-        going = build.constant(True, DataType.BOOL)
-        counter, going = (
-            build.reshape(value, (1,) * len(info.type.tensor_type.shape.dim))  # may be vectors
-            for value, info in zip((counter, going), graph.input, strict=False)
-        )
-        again, *results = node.run(graph, [counter, going, *values])
-        return Trip(results[: len(initial)], results[len(initial) :], node.scalar(again))
-
-    try:
-        if most is None and len(graph.output) > 1 + len(initial):
-            raise UnboundedLoopError("a scan output grows with each trip")
-        return build.iterate(trips, initial, body, enter and node.scalar(enter), most)
-    except UnboundedLoopError as error:
-        if trips.constant:
-            raise UnsupportedError(f"{error}, and the loop has no maximum trip count") from None
-        raise node.context.undecided(trips, f"{error}, so the trips need a bound") from None
+    trips = node.scalar(limit) if limit else size_value(node.build, int(_I64.highest))
+    return _Loop(node, trips, enter and node.scalar(enter), all_given(carried)).convert()
 
 
 def _split_inputs(node: Node, inputs: list[Value]) -> tuple[list[Value], list[Value]]:
