@@ -39,7 +39,8 @@ def shown(lines: Sequence[str], language: str = "text", most: int = MOST_LINES) 
 
 
 def bullets(sentences: Sequence[str]) -> str:
-    return "\n".join(f"- {sentence}" for sentence in sentences)
+    marked = (re.sub(r"^(%\S+|\w+\.\S+):", r"`\1`:", sentence) for sentence in sentences)
+    return "\n".join(textwrap.fill(f"- {text}", 100, subsequent_indent="  ") for text in marked)
 
 
 def texts(listing: Listing) -> list[str]:
@@ -53,6 +54,8 @@ def busiest_block(listing: Listing, work: str) -> list[str]:
         if re.fullmatch(r"\S.*:", text):
             blocks.append([])
         blocks[-1].append(text)
+        if re.search(r"\s\.LBB\w+$", text):  # in assembly, no label need follow a branch
+            blocks.append([])
     return max(blocks, key=lambda block: sum(bool(re.search(work, text)) for text in block))
 
 
@@ -76,7 +79,7 @@ def changes(before: Listing, after: Listing) -> str:
     diff = compare_concepts(before.concepts, after.concepts)
     parts = (("Appears", diff.added), ("Vanishes", diff.removed))
     said = [f"{verb}: `{'`, `'.join(names)}`." for verb, names in parts if names]
-    return " ".join([f"{after.ops.total():,} ops in all.", *said])
+    return textwrap.fill(" ".join([f"*{after.ops.total():,} ops in all.*", *said]), 100)
 
 
 def cpu_half(findings: Findings) -> str:
@@ -91,7 +94,9 @@ The whole product is one instruction on tensors, which have no place in memory y
 ## Fused
 
 Fusion moves each group of ops into a function of its own; a bias or an activation would join the
-product here. The CPU and the GPU part ways after this level. {changes(graph, fused)}
+product here. The CPU and the GPU part ways after this level.
+
+{changes(graph, fused)}
 
 {shown(texts(fused)[texts(fused).index("") :])}
 
@@ -101,13 +106,16 @@ product here. The CPU and the GPU part ways after this level. {changes(graph, fu
 
 Tensors become buffers, and the product becomes loops around a tile of sums that stays in
 registers. This is the innermost loop, along K: it loads a little of each operand, and adds to
-every sum in the tile. {changes(fused, loop)}
+every sum in the tile.
+
+{changes(fused, loop)}
 
 {shown(loop_around(loop, " = fma "))}
 
 ### Control flow
 
 The loop is now a block that is jumped to. The sums that it carried are a block's parameters.
+
 {changes(loop, cfg)}
 
 {shown(busiest_block(cfg, " = fma "), most=16)}
@@ -115,6 +123,7 @@ The loop is now a block that is jumped to. The sums that it carried are a block'
 ### LLVM IR
 
 This is a translation line by line: parameters become `phi`, and `fma` becomes `llvm.fmuladd`.
+
 {changes(cfg, llvm)}
 
 {shown(busiest_block(llvm, "fmuladd"), "llvm", 20)}
@@ -122,7 +131,9 @@ This is a translation line by line: parameters become `phi`, and `fma` becomes `
 ### Assembly
 
 LLVM chooses instructions and registers. `vfmacc.vf` multiplies a vector of B by one element of A
-and adds it to a vector of sums, so the broadcasts are gone. {changes(llvm, asm)}
+and adds it to a vector of sums, so the broadcasts are gone.
+
+{changes(llvm, asm)}
 
 {shown(busiest_block(asm, "vfmacc"), "asm", 32)}
 """
@@ -157,7 +168,9 @@ Values are whole tiles, and nothing says which thread does what. This is the loo
 ### TTGIR
 
 Every tile gets a layout, and the loop is pipelined: later tiles are copied to shared memory while
-this one is multiplied. {changes(ttir, ttgir)}
+this one is multiplied.
+
+{changes(ttir, ttgir)}
 
 {shown(firsts(ttgir, "^#blocked", "^#mma", "^#shared", "local_alloc", *moves), "mlir")}
 
@@ -166,7 +179,9 @@ this one is multiplied. {changes(ttir, ttgir)}
 ### LLVM IR
 
 The code is now one thread's. Layouts have become arithmetic on the thread's number, and the dot
-has become inline assembly. {changes(ttgir, llir)}
+has become inline assembly.
+
+{changes(ttgir, llir)}
 
 {shown(firsts(llir, "sreg.ctaid", "sreg.tid", *instructions), "llvm")}
 

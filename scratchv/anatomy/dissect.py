@@ -34,6 +34,7 @@ def dissect_model(
     threads: int = 1,
     fuse: bool = True,
     winograd: bool = True,
+    tf32: bool = False,
 ) -> Anatomy:
     """Compiles a model, and explains each level. `arch` is the GPU for `target="triton"`."""
     from scratchv.anatomy.model.levels import dissect_program  # loads the whole compiler
@@ -45,7 +46,8 @@ def dissect_model(
     from scratchv.ir.interface import Interface
 
     source = Source.of(model)
-    options = Recipe(source, None, resolve_target(target), threads, winograd, fuse).options()
+    recipe = Recipe(source, None, resolve_target(target), threads, winograd, fuse, tf32=tf32)
+    options = recipe.options()
     if options.target.is_bare_metal and isinstance(source, FileSource):
         shapes = shapes or source.stored_shapes() or None
     program = load(model, shapes)
@@ -73,10 +75,8 @@ def dissect_kernel(
         aligned: The arguments that are multiples of 16. By default, the pointers.
     """
     from scratchv.anatomy.model.triton_kernels import user_kernel
-    from scratchv.backends.triton.stages import compile_kernel, parse_arch
+    from scratchv.backends.triton.stages import compile_kernel
 
-    compiled = compile_kernel(
-        kernel, signature, constants or {}, parse_arch(arch), num_warps, num_stages, aligned
-    )
+    compiled = compile_kernel(kernel, signature, constants, arch, num_warps, num_stages, aligned)
     dissected = user_kernel(compiled)
     return Anatomy(Findings(dissected.title, kernels=[dissected]))

@@ -75,6 +75,7 @@ class Listing:
     num_warps: int | None = None
     mma_count: int | None = None
     mma_shape: str | None = None
+    first_line: int = 1  # of an excerpt, in its file
 
     @property
     def title(self) -> str:

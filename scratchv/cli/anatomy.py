@@ -35,6 +35,7 @@ def anatomy(
     threads: Annotated[int, typer.Option(min=1, help="How many threads to plan for.")] = 1,
     fuse: arg.FuseOption = True,
     winograd: arg.WinogradOption = True,
+    tf32: arg.Tf32Option = False,
     load: arg.LoadOption = None,
     as_json: arg.JsonOption = False,
 ) -> None:
@@ -59,6 +60,7 @@ def anatomy(
             threads=threads,
             fuse=fuse,
             winograd=winograd,
+            tf32=tf32,
         )
     else:
         result = dissect_dumps(*files)

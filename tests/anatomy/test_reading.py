@@ -248,3 +248,8 @@ def test_the_annotated_listing_explains_beneath_the_line():
     lines = anatomy.annotate(OLD_TTGIR).splitlines()
     allocation = next(number for number, line in enumerate(lines) if "local_alloc" in line)
     assert "24,576 bytes of shared memory: 3 buffers of 128x32xf16" in lines[allocation + 1]
+
+
+def test_a_buffer_has_its_slots_under_any_name():
+    renamed = OLD_TTGIR.replace("memdesc_subview %0[", "memdesc_subview %in_a_partition[")
+    assert anatomy.data_path(renamed).buffers[0].slots == 3

@@ -113,7 +113,8 @@ class DataPath:
         for sentence, times in Counter(tiling.explain() for tiling in self.step_tilings).items():
             rows.append(f"{f'{times} dots, each:' if times > 1 else 'One dot:'} {sentence}")
         if others := self.dots - len(self.tilings):
-            rows.append(f"Dots with no NVIDIA tensor-core layout, so with no MMA: {others}.")
+            subject = "One dot does" if others == 1 else f"{others} dots do"
+            rows.append(f"{subject} not use NVIDIA's tensor cores.")
         if not self.tilings:
             return rows
         first = self.step_tilings[0]

@@ -20,12 +20,12 @@ from scratchv.frontends.sniff import SUFFIXES
 _NONE_OF_THE_FOUR = "none of Triton's stages (TTIR, TTGIR, LLVM IR or PTX)"
 _HEAD_BYTES = 4096
 _KERNEL_NAME = re.compile(
-    r"^\s*(?:(?:tt\.)?func(?:\.func)? (?:public )?@|define (?!internal)[^@\n]*@|[. \w]*\.entry\s+)"
-    r'"?([\w$]+)',
+    r"^[ \t]*(?:(?:tt\.)?func(?:\.func)? (?:public )?@|define (?!internal)[^@\n]*@|"
+    r'[. \w]*\.entry\s+)"?([\w$]+)',
     re.MULTILINE,
 )
 _ARCH = re.compile(
-    r'(?:target = "cuda:|compute-capability" = |^\s*\.target\s+sm_)(\d+)|target = "hip:(\w+)',
+    r'(?:target = "cuda:|compute-capability" = |^[ \t]*\.target\s+sm_)(\d+)|target = "hip:(\w+)',
     re.MULTILINE,
 )
 

@@ -20,11 +20,11 @@ DOTS = (
     "ttng.tc_gen5_mma_scaled",
 )
 
-_PTX = r"^\s*(\.version\s+\d+\.\d+\s*$|\.target\s+sm_\d+|(\.visible\s+)?\.entry\s+[\w$]+\s*\()"
-_DEFINITION = r"^\s*define\s[^@\n]*@.*\(.*\{"
+_PTX = r"^[ \t]*(\.version\s+\d+\.\d+\s*$|\.target\s+sm_\d+|(\.visible\s+)?\.entry\s+[\w$]+\s*\()"
+_DEFINITION = r"^[ \t]*define\s[^@\n]*@.*\(.*\{"
 _FOR_A_GPU = r"@llvm\.(nvvm|amdgcn)\.|\b(ptx|amdgpu)_kernel\b|\"nvptx|!nvvm\.annotations"
 _GPU_DIALECTS = r"(?<![%@\w.])(ttg|ttng|triton_gpu|triton_nvidia_gpu)\.[a-z]"
-_WARPS = r'^\s*(?:module\b|\}\)).*"(?:ttg|triton_gpu)\.num-warps"\s*=\s*(\d{1,9})'
+_WARPS = r'^[ \t]*(?:module\b|\}\)).*"(?:ttg|triton_gpu)\.num-warps"\s*=\s*(\d{1,9})'
 _ASYNC_COPY = r"\bcp\.async\.(ca|cg|bulk\.tensor|bulk\.shared|bulk\.global)\b"
 
 _IN_MLIR = {

@@ -20,7 +20,7 @@ from scratchv.options import Options
 
 def dissect_program(program: Program, path: str, options: Options, arch: str) -> Findings:
     """A program that is already lowered starts at its own level."""
-    if options.target.name == "triton":
+    if options.target.is_gpu:
         return _dissect_for_gpu(program, path, options, arch)
     log, start = PassLog(program), level_of(program)
     levels = {start.value: program}

@@ -50,14 +50,15 @@ def _kernel(compiled: Stages, origins_of: Callable[[int], tuple[str, ...]]) -> K
                 reached.add(number)
                 origins = origins_of(number)
             listing.lines[index] = line._replace(origins=origins)
-    texts = split_lines(compiled.source)
+    texts, numbers = split_lines(compiled.source), _definition(compiled)
     lines = [
         Line(texts[number - 1], origins_of(number), f"{prefix}{number}")
         if number in reached
         else Line(texts[number - 1])
-        for number in _definition(compiled)
+        for number in numbers
     ]
-    return Kernel(stages, Listing(compiled.source_name, "source", lines), compiled.shared_bytes)
+    source = Listing(compiled.source_name, "source", lines, first_line=numbers.start)
+    return Kernel(stages, source, compiled.shared_bytes)
 
 
 def _definition(compiled: Stages) -> range:

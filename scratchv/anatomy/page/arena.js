@@ -57,6 +57,7 @@ function arenaView() {
       "p",
       { class: "faint" },
       "Each box is a buffer: its height is its size, and its width the calls that it lives through.",
+      " Where two overlap, a kernel writes over what it has finished reading.",
       sizes.length > 0 && ` Drawn for ${sizes.join(", ")}; --shape gives other sizes.`,
     ),
     frame,

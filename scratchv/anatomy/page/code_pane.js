@@ -6,7 +6,7 @@ const [UNRELATED, RELATED, EXACT] = [0, 1, 2];
 
 const TOKENS = new RegExp(
   [
-    String.raw`(?<comment>\/\/.*|^\s*[;#] .*| {2}# .*)`,
+    String.raw`(?<comment>(?:^| {2})\/\/.*|^\s*[;#] .*| {2}# .*)`,
     String.raw`(?<location> loc\(#loc\d*\)|, !dbg !\d+)`,
     String.raw`(?<value>%(?:"(?:[^"\\]|\\.)*"|[\w.$#/-]+))`,
     String.raw`(?<symbol>@"[^"]*"|[@#][\w.]+)`,
@@ -119,7 +119,7 @@ class CodePane {
     ];
     const attributes = {
       class: classes.join(" "),
-      "data-number": line + 1,
+      "data-number": line + this.listing.firstLine,
       mouseenter: () => showStatus(data.strings[notes[line]], origins[line]),
       click: () => {
         if (!getSelection().isCollapsed) return; // the reader is copying text
@@ -150,7 +150,7 @@ class CodePane {
     const lines = [...this.strengths.keys()];
     const filtered = state.onlySelected && state.origins.size > 0;
     this.rows = filtered ? lines.filter((line) => this.strengths[line]) : lines;
-    this.list.reset(this.rows.length, String(lines.length).length);
+    this.list.reset(this.rows.length, String(lines.length + this.listing.firstLine).length);
 
     this.runs = this.findRuns();
     const marked = this.strengths.filter((strength) => strength === EXACT).length;

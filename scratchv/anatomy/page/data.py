@@ -35,7 +35,7 @@ def page_data(findings: Findings) -> dict[str, Any]:
 
 def _untabbed(text: str) -> str:
     """Panes are narrow, so assembly is indented less than usual."""
-    return f"  {text[1:]}".expandtabs(6) if text.startswith("\t") else text.expandtabs()
+    return f"  {text[1:]}".expandtabs(14) if text.startswith("\t") else text.expandtabs()
 
 
 class _Encoder:
@@ -87,6 +87,7 @@ class _Encoder:
         return {
             "stage": listing.stage,
             "title": listing.title,
+            "firstLine": listing.first_line,
             "ops": listing.ops.most_common(),
             "concepts": sorted(listing.concepts),
             "text": [strings[_untabbed(line.text)] for line in lines],
