@@ -91,7 +91,7 @@ def checked_scaling(tensor: Tensor) -> Scaling:
     if scaling is None or not tensor.dtype.is_integer:
         raise ModelError(f"the tensor {tensor} must be quantised, with a scale and a zero point")
     scales, zero_points = scaling.scales, scaling.zero_points
-    if not (np.isfinite(scales) & (scales >= 0)).all():
+    if not all(0 <= scale < math.inf for scale in scales.tolist()):
         raise ModelError(f"the tensor {tensor} has a scale that is negative or not finite")
     if ((zero_points < tensor.dtype.lowest) | (zero_points > tensor.dtype.highest)).any():
         raise ModelError(f"the tensor {tensor} has a zero point that {tensor.dtype} cannot hold")

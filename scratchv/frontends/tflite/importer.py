@@ -40,6 +40,8 @@ def build_program(
 
 
 class Importer:
+    """Builds twice: the initialisers as a program that runs here, and then the model itself."""
+
     def __init__(self, model: Model) -> None:
         self.graphs = build_graphs(model)
         refuse_blockers(graph.subgraph for graph in self.graphs.values())
@@ -61,6 +63,7 @@ class Importer:
         for position, port in enumerate(inputs):
             if port.name in values:
                 arguments[position] = build.constant(values[port.name], port.dtype)
+        # The ports have already refused an output that is a resource or complex.
         results = [value for value in self.inline(0, arguments) if isinstance(value, Value)]
         build.ret(*results, *self.state.values())
         _finish(build.program)

@@ -173,7 +173,7 @@ class _Reader:
 
     def _scaling(self, table: Any) -> Scaling | None:
         scales = self._array(table and table.ScaleAsNumpy())
-        if not scales.any():  # some writers store a scale of 0 to mean none
+        if not any(scales.tolist()):  # some writers store a scale of 0 to mean none
             return None
         zero_points = self._array(table.ZeroPointAsNumpy())
         if zero_points.size <= 1:
