@@ -1,9 +1,10 @@
 """Times the IR's own machinery beside xDSL's, on one chain of integer arithmetic.
 
 Every fourth instruction adds zero, which both canonicalisers remove. Times are CPU seconds, the
-best of several runs, each on a fresh heap with the garbage collector on.
+best of several runs, each on a fresh heap with the garbage collector on. Python's full
+collections add a fixed share to building that the smallest size escapes; `--no-gc` leaves it out.
 
-    python benchmarks/ir_scaling.py [--sizes 10000 30000 100000] [--repeats 3] [--no-xdsl]
+    python benchmarks/ir_scaling.py [--sizes 10000 100000] [--repeats 3] [--no-xdsl] [--no-gc]
 """
 
 import argparse
@@ -125,7 +126,10 @@ def main():
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 30_000, 100_000])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-xdsl", action="store_true")
+    parser.add_argument("--no-gc", action="store_true")
     options = parser.parse_args()
+    if options.no_gc:
+        gc.disable()
 
     print("| Stage | Instructions | Seconds | µs each | xDSL seconds | Times as fast |")
     print("|---|--:|--:|--:|--:|--:|")
