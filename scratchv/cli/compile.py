@@ -70,22 +70,19 @@ def compile(
         shapes = shapes or source.stored_shapes() or None
     options = Recipe(source, shapes, machine, threads, winograd, fuse, tf32=tf32).options()
     options, identifier = replace(options, max_ram=max_ram), as_identifier(name or model.stem)
-    if emit is Emit.OBJECT and machine.is_gpu:
-        contents = emit_triton(load_program(model, shapes), options)
-        files = {output / f"{name or identifier}{end}": data for end, data in contents.items()}
-        _write(files, model)
-        _report(list(files), None, as_json)
-    elif emit is Emit.OBJECT:
-        built = emit_object(load_program(model, shapes), options, name or identifier)
-        stem = output / built.name
-        files = {Path(f"{stem}.o"): built.code, Path(f"{stem}.h"): built.header.encode()}
-        _write(files, model)
-        _report(list(files), built, as_json)
-    else:
+    stem, built = name or identifier, None
+    contents: Mapping[str, bytes | bytearray]
+    if emit is not Emit.OBJECT:
         suffix, content = emit_level(load_program(model, shapes), options, emit.value, identifier)
-        path = output / f"{name or model.stem}{suffix}"
-        _write({path: content}, model)
-        _report([path], None, as_json)
+        stem, contents = name or model.stem, {suffix: content}
+    elif machine.is_gpu:
+        contents = emit_triton(load_program(model, shapes), options)
+    else:
+        built = emit_object(load_program(model, shapes), options, stem)
+        contents = {".o": built.code, ".h": built.header.encode()}
+    files = {output / f"{stem}{suffix}": content for suffix, content in contents.items()}
+    _write(files, model)
+    _report(list(files), built, as_json)
 
 
 def _check_usage(emit: Emit, name: str | None, threads: int) -> None:
@@ -100,7 +97,7 @@ def _check_usage(emit: Emit, name: str | None, threads: int) -> None:
         raise typer.BadParameter("an object file runs on one thread", param_hint="--threads")
 
 
-def _write(files: Mapping[Path, bytes], model: Path) -> None:
+def _write(files: Mapping[Path, bytes | bytearray], model: Path) -> None:
     from scratchv.runtime.atomic import write_files
 
     for path in files:

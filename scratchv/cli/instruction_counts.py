@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from scratchv.cli.reports import print_json, print_table
+from scratchv.cli.reports import format_layers, print_json, print_table
 from scratchv.driver import Recipe, build
 from scratchv.tools.counting import Costs, KernelCount, count
 
@@ -43,7 +43,7 @@ def _print_profile(kernels: list[KernelCount]) -> None:
             f"{kernel.instructions:,}",
             f"{kernel.instructions / whole.instructions:.1%}" if whole.instructions else "",
             f"{kernel.instructions / kernel.flops:.2f}" if kernel.flops else "",
-            ", ".join(kernel.layers)[:60],
+            format_layers(kernel.layers),
         )
         for kernel in (*kernels, whole)
     ]

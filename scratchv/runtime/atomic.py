@@ -33,7 +33,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def write_files(contents: Mapping[Path, bytes | str]) -> None:
+def write_files(contents: Mapping[Path, bytes | bytearray | str]) -> None:
     """Makes any missing folders. No file takes its place until all of them are written."""
     made: list[Path] = []
     path = None

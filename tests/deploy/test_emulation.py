@@ -24,7 +24,7 @@ BASELINE = {
 }
 
 
-def check_stored_runs(folder, target, most=1):
+def check_stored_runs(folder, target, most=None):
     """Returns the object, and the counts of its last run."""
     require_emulator(target)
     source = FileSource(next(folder.glob("model.*")))
@@ -62,7 +62,7 @@ def test_integers_are_the_same_on_every_target(shared, target):
 @pytest.mark.parametrize("name", ["resnet8_f32", "resnet8_int8"])
 def test_risc_v_vectors_save_two_thirds_of_the_instructions(shared, name):
     scalar, vector = (
-        check_stored_runs(shared / "models" / name, t)[1] for t in ("rv64gc", "rv64gcv")
+        check_stored_runs(shared / "models" / name, t, most=1)[1] for t in ("rv64gc", "rv64gcv")
     )
     assert vector.instructions < scalar.instructions / 3
 

@@ -89,10 +89,14 @@ class Outcome(NamedTuple):
     @property
     def reason(self) -> str:
         """The complaint that matters most."""
-        said = self.diagnostics.strip()
-        fatal = re.search(r"(?:LLVM ERROR|[eE]rror): (.*)|(Assertion .*)", said)
-        line = fatal[1] or fatal[2] if fatal else said.partition("\n")[0]
-        return re.sub(r" \(ignoring [\w-]+\)", "", line) or "it crashed"
+        patterns = (
+            r"('.*' is not a recognized \w+)",
+            r"(?i:error): (.*)",
+            r"(Assertion .*)",
+            "(.+)",
+        )
+        matches = (re.search(pattern, self.diagnostics) for pattern in patterns)
+        return next((match[1] for match in matches if match), "it crashed")
 
 
 def generate_apart(product: codegen.Product, text: str, target: Target) -> Outcome:

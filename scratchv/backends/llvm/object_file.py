@@ -18,7 +18,10 @@ from scratchv.ir import Program
 from scratchv.ir.interface import Interface
 from scratchv.targets import Target
 
-_LOADED_SECTION = re.compile(rb"\.(text|s?rodata|rdata|ARM\.exidx)|__(text|const|literal)")
+# As ELF and COFF, Mach-O, and WebAssembly name them.
+_LOADED_SECTION = re.compile(
+    rb"\.(text|s?rodata|rdata|ARM\.exidx)|__(text|const|literal)|CODE|DATA"
+)
 # LLVM always adds this section. A bare-metal linker that sees it warns of every object without it.
 _STACK_NOTE = b".note.GNU-stack"
 

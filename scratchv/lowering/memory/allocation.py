@@ -67,4 +67,5 @@ class Timeline:
 
 
 def _home(allocation: Allocation) -> BasicBlock | None:
-    return allocation.buffer.instruction and allocation.buffer.instruction.block
+    definition = allocation.buffer.instruction
+    return definition.block if definition else None
