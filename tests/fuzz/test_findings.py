@@ -2,7 +2,9 @@
 
 import numpy as np
 import onnx.parser
+import pytest
 
+from scratchv import ScratchVError
 from tests.lowering.support import Graph
 
 
@@ -54,3 +56,14 @@ def test_a_carried_tensor_takes_the_size_of_one_that_grows():
                 d = Concat<axis = 0>(b, x)
             }>
     }""")
+
+
+def test_a_computed_zero_beside_an_open_size_is_an_error_and_not_another_shape():
+    text = """g (float[4,1,n] x) => (y) <int64[1] open = {-1}> {
+        n = Shape<start = 2>(x)
+        shape = Concat<axis = 0>(open, n)
+        y = Reshape(x, shape)
+    }"""
+    check(text, (4, 1, 3))
+    with pytest.raises(ScratchVError, match="the size n is 0"):
+        check(text, (4, 1, 0))

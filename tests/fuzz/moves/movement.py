@@ -35,6 +35,7 @@ def join_axes(g, x):
         return g.op("Flatten", x, axis=g.between(0, x.rank))
     first = g.between(0, x.rank - 2)
     last = g.between(first + 1, x.rank - 1)
+    require(all(map(least, x.shape[last + 1 :])))  # a computed 0 beside a -1 is refused
     after = [size_of(g, x, axis) for axis in range(last + 1, x.rank)]
     return g.op("Reshape", x, shape_from(g, [[0] * first + [-1], *after]))
 
@@ -45,6 +46,7 @@ def split_axis(g, x):
     factor = g.pick(*(n for n in range(1, common + 1) if common % n == 0))
     sizes = [size_of(g, x, other) for other in range(x.rank)]
     rest = [x.shape[axis] // factor] if is_static(x.shape[axis]) else [-1]
+    require(rest != [-1] or all(map(least, x.shape[axis + 1 :])))
     sizes[axis : axis + 1] = [[factor], rest][:: g.pick(1, -1)]
     return g.op("Reshape", x, shape_from(g, sizes), allowzero=int(rest != [-1]))
 

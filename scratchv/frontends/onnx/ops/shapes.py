@@ -13,7 +13,7 @@ from scratchv.frontends.onnx.node import Node, checked_axes
 from scratchv.frontends.onnx.registry import operator
 from scratchv.frontends.specialize import NeedsSpecialization
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import Dim, Expr, apply, product
+from scratchv.ir.expr import Dim, Expr, apply, minimum, product
 from scratchv.ir.limits import check_tensor_size
 from scratchv.ir.shapes import Shape, format_shape
 from scratchv.ir.types import Value
@@ -59,6 +59,12 @@ def reshape(node: Node, x: Value, shape: Value) -> Value:
         if 0 in asked[x.rank :]:
             raise ModelError(f"{problem}: a 0 copies a size that the input lacks")
         dims = [x.shape[axis] if dim == 0 else dim for axis, dim in enumerate(asked)]
+        # A computed 0 should copy too. That mostly gives a shape that cannot fit, but with a -1 it
+        # gives one that differs from ours.
+        for dim, copied in zip(dims, x.shape, strict=False) if -1 in dims else ():
+            if isinstance(dim, Expr) and dim != copied:
+                message = f"{problem}: the size {dim} is 0, which needs `allowzero`"
+                sizes.require_le(node.build, minimum(copied, 1), dim, message)
     if -1 in dims:
         open_axis = dims.index(-1)
         others = product(dims[:open_axis] + dims[open_axis + 1 :])
