@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from scratchv.backends.llvm.writer import Operand, Writer
 from scratchv.ir import DataType, Instruction
+from scratchv.targets import Target
 
 _PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
@@ -49,11 +50,18 @@ _INSTRUCTIONS: dict[str, Callable[[Writer, Operand, Operand, Operand], Operand]]
 }
 
 
+def _instruction_lanes(target: Target) -> list[int]:
+    """By the CPU's features, as LLVM aborts on an intrinsic that it cannot select."""
+    if target.family != "x86_64":
+        return [4] if target.family == "aarch64" else [0]
+    return [4, *[8] * target.has("avx2"), *[16] * target.has("avx512bw")]
+
+
 def dot_add(out: Writer, op: Instruction, sums: Operand, a: Operand, b: Operand) -> Operand:
     lanes, target = max(sums.lanes, 1), out.target
     group = max(b.lanes, 1) // lanes
     types = [operand.dtype for operand in op.operands[1:]]
-    widths = [n for n in _PMADDWD if 4 * n <= target.vector_bytes] or [0]
+    widths = _instruction_lanes(target)
     for dot in target.dot_products:
         if [dot.group, dot.activation, dot.weight] == [group, *types] and sums.lanes in widths:
             if a.lanes != b.lanes:  # one group is one 32-bit word, which broadcasts as it loads
