@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ import pytest
 
 import scratchv
 from tests.onnx.support import assert_same, floats, oracle
-from tests.triton.models import dense_layer, sentences, transformer_block
+from tests.triton.models import dense_layer, module_of, sentences, transformer_block
 
 ALONE = """
 import sys
@@ -114,3 +115,9 @@ def test_without_triton_the_extra_is_named(cli, dense, monkeypatch, tmp_path):
     done = cli("run", dense, "--target", "triton")
     assert done.status == 1 and "scratchv[gpu]" in done.err
     assert cli("compile", dense, "--target", "triton", "-o", tmp_path).status == 0
+
+
+def test_the_documented_kernel_is_real():
+    (kernel,) = module_of(dense_layer(depth=256)).kernels
+    page = (Path(__file__).parents[2] / "docs/triton.md").read_text("utf-8")
+    assert "\n".join(line.text for line in kernel.lines()) in page

@@ -54,3 +54,21 @@ def test_casts_to_integers_saturate():
     x = np.array([np.nan, np.inf, -1e9, -1.9, 300.5], np.float32)
     assert run("cast", x, to=DataType.INT8) == [0, 127, -128, -1, 127]
     assert run("cast", x.astype(np.float64), to=DataType.UINT16) == [0, 65535, 0, 0, 300]
+
+
+@pytest.mark.parametrize("depth", [20, 21])
+def test_loops_nest_as_deep_as_pythons(depth):
+    build = IRBuilder()
+    x, turns = build.input("x", DataType.FLOAT32, (2,)), build.input("turns", DataType.INT64)
+
+    def nest(value, left):
+        if not left:
+            return [build.add(value, 1)]
+        return build.for_(0, turns, [value], lambda _, carried: nest(carried, left - 1))
+
+    build.ret(*nest(x, depth))
+    if depth > 20:
+        with pytest.raises(scratchv.ScratchVError, match="nested more than 20 deep"):
+            scratchv.compile(build.program, target="triton")
+    else:
+        assert scratchv.compile(build.program, target="triton")([1, 2], 1).tolist() == [2, 3]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from scratchv.backends.triton.builder import TritonBuilder
 from scratchv.backends.triton.source import Line, format_tuple, indented
-from scratchv.backends.triton.terms import Lanes, Scope, Term, as_term, literal, type_name
+from scratchv.backends.triton.terms import Lanes, Scope, Term, as_term, type_name
 from scratchv.ir import DataType, Value
 from scratchv.ir.builder import Body
 from scratchv.ir.expr import Dim, ceil_div, interval, product, proves_le
@@ -179,9 +179,10 @@ class BlockBuilder(TritonBuilder):
         call = f"tl.{'reduce' if kind == 'product' else kind}({arguments}, keep_dims={bool(rest)})"
         total = self.assign(f"row_{kind}", call, dtype, [term], rest)
         if kind in ("min", "max") and dtype.is_float:  # Triton's drop NaN, but its sum does not
-            text = f"tl.where({term.text} != {term.text}, {term.text}, {literal(0.0)})"
+            text = f"tl.where({term.text} != {term.text}, {term.text}, 0.0)"
             nan = self._across("sum", self.assign("nans", text, dtype, [term]), columns)
-            total = as_term(self.select(self.ne(nan, nan), nan, total))
+            text = f"tl.where({nan.text} != {nan.text}, {nan.text}, {total.text})"
+            total = self.assign(f"{kind}_or_nan", text, dtype, [nan, total])
         return total
 
     def for_(

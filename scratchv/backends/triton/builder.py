@@ -61,7 +61,7 @@ class TritonBuilder(IRBuilder):
     def constant(self, value: Any, dtype: DataType | None = None) -> Term:
         dtype = dtype or (_F32 if isinstance(value, float) else DataType.INT64)
         with np.errstate(over="ignore"):
-            return Term.constant(np.array(value, dtype.numpy).reshape(()), dtype, self.root)
+            return Term.of_number(np.array(value, dtype.numpy).reshape(()), dtype, self.root)
 
     def op(self, opcode: OpCode, *operands: Value, safe: bool = False, **attrs: Any) -> Term:
         """An elementwise op. `safe` promises operands for which Triton's own op is defined."""

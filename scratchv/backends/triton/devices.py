@@ -14,8 +14,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path  # noqa: F401  (for the generated `load`)
+from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import numpy.typing as npt
@@ -175,17 +175,17 @@ class Interpreter(Device):
         binary_op = builder.binary_op
 
         def typed_binary_op(*operands: Any) -> Any:
-            """Triton's labels a comparison with its operands' type, which a broadcast believes."""
+            """The original gives a comparison its operands' type, which a broadcast believes."""
             result = binary_op(*operands)
             result.dtype = tl.int1 if result.data.dtype == bool else result.dtype
             return result
 
-        patches = interpreter._patch_lang(mock.Mock(__globals__={"tl": tl, "core": core}))
+        patches = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": core}))
         try:
+            patches.set_attr(triton.JITFunction, "__call__", Interpreter._call)
+            patches.set_attr(builder, "options", quick)
+            patches.set_attr(builder, "binary_op", typed_binary_op)
             with (
-                mock.patch.object(triton.JITFunction, "__call__", Interpreter._call),
-                mock.patch.object(builder, "options", quick),
-                mock.patch.object(builder, "binary_op", typed_binary_op),
                 np.errstate(all="ignore"),
                 warnings.catch_warnings(action="ignore", category=RuntimeWarning),
             ):

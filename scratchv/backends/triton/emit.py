@@ -44,7 +44,7 @@ class TritonModule:
 def emit_module(program: Program, options: Options) -> TritonModule:
     """`program` is at the pipeline's "fused" stage."""
     imports, devices, taken = _devices_source()
-    launcher = Launcher(program, options, [*taken, "forward", "load"])
+    launcher = Launcher(program, options, [*taken, "load"])
     if launcher.refused:
         raise UnsupportedError(_refusal(launcher.refused))
     kernels, interface = tuple(launcher.library.kernels.values()), launcher.interface

@@ -21,6 +21,7 @@ from scratchv.options import Options
 
 # Offsets are 32 bits wide, and the last block may reach past a tensor's end.
 MAX_ELEMENTS = 2**31 - 2**16
+_DEEPEST_LOOPS = 20  # that Python compiles
 _TOO_LARGE = f"a tensor of more than {MAX_ELEMENTS:,} elements"
 
 
@@ -32,13 +33,14 @@ class Launcher:
         self.lines: list[Line] = []
         self.constants: dict[str, Array] = {}
         self.refused: dict[str, list[str]] = {}  # the layers, for each reason
-        self._names, self._constant_names = Names([*taken, "device", "weights"]), Names()
+        self._names = Names([*taken, "forward", "device", "weights", "MAX_ELEMENTS", "TOO_LARGE"])
+        self._constant_names = Names()
         bound = [op.attrs["symbol"] for op in program.walk() if op.opcode is OpCode.BIND]
         self._sizes = {name: self._names.new(name) for name in [*self.interface.symbols, *bound]}
         self.library = KernelLibrary(self._sizes, self._names, options)
         self._variables: dict[Value, str] = {}
         self._weights: dict[tuple[object, ...], str] = {}
-        self._checked: set[Dim] = set()
+        self._checked: set[str] = set()
         self._origin = ""
         self.state = [self._add_constant("state", array) for array in self.interface.state]
         self._entry()
@@ -99,6 +101,9 @@ class Launcher:
     def _entry(self) -> None:
         entry = self.program.entry
         parameters = ", ".join(["device", "weights", *map(self._define, entry.parameters)])
+        self._write(f"MAX_ELEMENTS = {MAX_ELEMENTS:_}  # offsets are 32 bits wide")
+        self._write(f'TOO_LARGE = "the triton target cannot address {_TOO_LARGE}"')
+        self.lines += [Line(""), Line("")]
         with self._suite(f"def forward({parameters}):"):
             self._write('"""Takes the inputs and the state; returns the outputs and the next."""')
             deciders = {
@@ -140,21 +145,20 @@ class Launcher:
     def _refuse(self, reason: str, origin: str) -> None:
         self.refused.setdefault(reason, []).append(origin)
 
-    def _at_least_zero(self, amount: Dim, message: str) -> None:
-        if amount not in self._checked:
-            self._checked.add(amount)
-            self._write(f"device.check({self._dim(amount)} >= 0, {message!a})")
+    def _check_once(self, condition: str, message: str) -> None:
+        if condition not in self._checked:
+            self._checked.add(condition)
+            self._write(f"device.check({condition}, {message})")
 
     def _limit(self, value: Value) -> None:
         if not isinstance(value.size, int):
-            message = f"the triton target cannot address {_TOO_LARGE}"
-            self._at_least_zero(MAX_ELEMENTS - value.size, message)
+            self._check_once(f"{self._dim(value.size)} <= MAX_ELEMENTS", "TOO_LARGE")
         elif value.size > MAX_ELEMENTS:
             self._refuse(_TOO_LARGE, value.instruction.origin if value.instruction else "")
 
     def _require(self, op: Instruction) -> None:
         for amount, message in requirements(op):
-            self._at_least_zero(amount, located(op.origin, message))
+            self._check_once(f"{self._dim(amount)} >= 0", ascii(located(op.origin, message)))
         for value in op.results:
             self._limit(value)
 
@@ -220,6 +224,8 @@ class Launcher:
 
     def _carry(self, op: Instruction) -> list[str]:
         """The carried tensors live in the results' variables for the whole loop."""
+        if _loops_around(op) == _DEEPEST_LOOPS:
+            self._refuse(f"loops nested more than {_DEEPEST_LOOPS} deep", op.origin)
         results = list(map(self._define, op.results))
         self._assign(results, op.operands[len(op.operands) - len(results) :])
         for region in op.regions:
@@ -241,6 +247,11 @@ class Launcher:
             with self._suite(f"if not {self._item(self._block(test)[0])}:"):
                 self._write("break")
             self._assign(results, self._block(body))
+
+
+def _loops_around(op: Instruction) -> int:
+    owner = op.owner
+    return 0 if owner is None else _loops_around(owner) + (owner.opcode is not OpCode.IF)
 
 
 def _is_result_in(value: Value, block: BasicBlock) -> bool:

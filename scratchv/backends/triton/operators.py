@@ -69,7 +69,7 @@ def formula(opcode: OpCode, operands: Sequence[Term], attrs: Mapping[str, Any]) 
     """For an op that takes more than `expression`: `formula(build, *operands)` builds it."""
     dtype, last = operands[0].dtype, operands[-1].number
     if opcode in _POLYNOMIALS:
-        return lambda build, *values: expand_math(build, opcode, values, TARGETS["triton"])
+        return lambda build, *values: _polynomial(build, opcode, values)
     if opcode is OpCode.MUL_HIGH:
         return _high_half
     if opcode is OpCode.CLZ:
@@ -81,6 +81,12 @@ def formula(opcode: OpCode, operands: Sequence[Term], attrs: Mapping[str, Any]) 
     if opcode in (OpCode.SHL, OpCode.SHR) and (last is None or not 0 <= last < dtype.bits):
         return lambda build, x, count: _shift(build, opcode, x, count)
     return None
+
+
+def _polynomial(build: IRBuilder, opcode: OpCode, operands: Sequence[Value]) -> Value:
+    result = expand_math(build, opcode, operands, TARGETS["triton"])
+    assert result is not None
+    return result
 
 
 def _saturate(build: IRBuilder, x: Value, to: DataType) -> Value:

@@ -53,7 +53,7 @@ class Term(Value):
         self.zero_outside: frozenset[str] = frozenset()  # the masks of the load that it is
 
     @staticmethod
-    def constant(value: Array, dtype: DataType, scope: Scope) -> Term:
+    def of_number(value: Array, dtype: DataType, scope: Scope) -> Term:
         number = value.item()
         if dtype is DataType.FLOAT32 and np.float32(short := float(str(value))) == value:
             number = short  # 0.1, and not 0.10000000149011612
