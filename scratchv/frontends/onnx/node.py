@@ -74,7 +74,8 @@ class Node:
         return bool(self.integer(name, default))
 
     def number(self, name: str, default: float | None = None) -> float:
-        return float(self._attribute(name, AttributeProto.FLOAT, default))
+        """An attribute is a float32, and so is its default, which shows in a float64 model."""
+        return float(np.float32(self._attribute(name, AttributeProto.FLOAT, default)))
 
     def text(self, name: str, default: str | None = None) -> str:
         found = self._attribute(name, AttributeProto.STRING, default)

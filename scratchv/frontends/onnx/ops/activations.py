@@ -98,7 +98,7 @@ def clip(node: Node, x: Value, low: Value | None = None, high: Value | None = No
         if limit is not None:
             x = apply(x, node.scalar(limit))
         elif largest is not None:  # a bound left out is the largest finite number, not infinity
-            x = apply(x, node.number(name, sign * largest))
+            x = apply(x, node.number(name) if name in node.attributes else sign * largest)
     return x
 
 
