@@ -7,7 +7,15 @@ import numpy as np
 from scratchv.targets.target import VPMADDWD
 from tests.fuzz.case import Case
 from tests.fuzz.graph import Graph
-from tests.fuzz.moves import contractions, control, elementwise, movement, quantized, reductions
+from tests.fuzz.moves import (
+    contractions,
+    control,
+    diamonds,
+    elementwise,
+    movement,
+    quantized,
+    reductions,
+)
 from tests.fuzz.oracle import Rejected
 from tests.lowering.support import HOST, WIDTHS
 
@@ -17,6 +25,7 @@ TARGETS = WIDTHS | {
 _FAMILIES = (
     *(elementwise.MOVES, movement.VIEWS, movement.JOINS, movement.INDEXING),
     *(reductions.ROWS, reductions.NORMS, reductions.SERIAL, contractions.PRODUCTS),
+    diamonds.MOVES,
 )
 
 
@@ -78,6 +87,15 @@ def integers(g):
     return _image(g, dtype) if g.chance(0.7) else g.input(g.shape(3), dtype), quantized.MOVES
 
 
+def long_chain(g):
+    """More operators and more views in a row than one kernel takes."""
+    g.most_elements = 1000
+    x = g.input(g.shape(g.between(1, 3)), g.pick(np.float32, np.int32))
+    moves = g.pick(movement.VIEWS, elementwise.MOVES, (elementwise.binary, diamonds.rearranged))
+    g.pool = [x]
+    return g.grow(x, g.between(10, 40), moves), moves
+
+
 def regions(g):
     dtype = g.pick(np.float32, np.float32, np.int32, np.int64)
     return g.input(g.shape(g.between(0, 3)), dtype), control.MOVES
@@ -86,26 +104,26 @@ def regions(g):
 _THEMES = (
     *(anything, views, rows, products) * 4,
     *(convolutions, integers, regions) * 3,
-    *(attention, attention, bands, bands, winograd),
+    *(attention, attention, bands, bands, winograd, long_chain),
 )
 
 
+@np.errstate(all="ignore")
 def generate(seed):
     """A case with at least two nodes. The same seed always gives the same one."""
     g = Graph(seed)
     while True:
+        g.steps, theme = [], g.pick(*_THEMES)
         try:
-            theme = g.pick(*_THEMES)
             x, favourites = theme(g)
         except Rejected:
             continue
         # Leaving whole families out makes long runs of the others likelier.
         others = [move for family in _FAMILIES if g.chance(0.6) for move in family]
         share = max(1, len(others) * g.pick(1, 2) // (3 * len(favourites)))
-        g.moves, g.steps, g.pool = [*others, *favourites * share], [], [x]
-        with np.errstate(all="ignore"):
-            x = g.grow(x, g.pick(0, 1, 1), favourites)
-            last = g.grow(x, g.between(1, 3 if theme in (bands, winograd, regions) else 8))
+        g.moves, g.pool = [*others, *favourites * share], [x]
+        x = g.grow(x, g.pick(0, 1, 1), favourites)
+        last = g.grow(x, g.between(1, 3 if theme in (bands, winograd, regions) else 8))
         if len(g.steps) > 1:
             return Case(g.steps, _outputs(g, last), _options(g, theme), anonymous=g.chance(0.25))
 

@@ -30,7 +30,7 @@ class Graph:
         self.has_empties, self.has_nans = self.chance(0.12), self.chance(0.1)
         self.most_elements, self.most_filters = 6000, 33
         self.moves, self.steps, self.pool = [], [], []
-        self._numbers, self._depth = itertools.count(), 0
+        self._numbers, self._depth, self._weights = itertools.count(), 0, {}
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
@@ -101,10 +101,15 @@ class Graph:
         if not is_static(*shape):
             return self.input(shape, dtype)
         require(np.prod(shape) <= 10 * self.most_elements)
+        key = tuple(shape), np.dtype(dtype)
+        if key in self._weights and self.chance(0.25):  # layers share weights
+            return self._weights[key]
         array = self.array(shape, dtype)
         if array.dtype.kind == "f":
             array = np.asarray(array / max(terms, 1) ** 0.5, dtype)
-        return self.constant(array) if self.chance(0.85) else self.given([array] * self.runs)
+        stored = self.chance(0.85)
+        self._weights[key] = self.constant(array) if stored else self.given([array] * self.runs)
+        return self._weights[key]
 
     def partner(self, x, dtype=None):
         """Something old or new that broadcasts with `x`."""

@@ -4,7 +4,9 @@ Every tensor has a shaken twin, worked out from operands with rounding-sized noi
 operator whose twin drifts is ill-conditioned and is rejected, so one tight tolerance fits all.
 """
 
+import math
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 import onnxruntime
@@ -26,9 +28,15 @@ _STEPPED = {"Floor", "Ceil", "Round", "Sign", "TopK"}
 _CHOOSING = {"Relu", "Clip", "Min", "Max", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"}
 _EXACT = _MOVING | _STEPPED | _CHOOSING | {"Cast", "DequantizeLinear"}
 _ROUNDED_ONCE = {"Add", "Sub", "Mul", "Div", "Sqrt", "Cast"}
+_COMPARING = {"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
+_BROADCASTING = _COMPARING | {
+    *("Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Where", "MatMul"),
+    *("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+}
 # The specification leaves NaN open for most of the others, and ONNX Runtime's kernels differ.
 _DEFINED_FOR_NAN = (_MOVING | _ROUNDED_ONCE | _STEPPED - {"TopK", "Sign"}) | {
-    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "IsNaN", "IsInf", "Min", "Max"),
+    *_COMPARING,
+    *("IsNaN", "IsInf", "Min", "Max"),
     *("ReduceSum", "ReduceMean", "CumSum", "MatMul", "Conv", "AveragePool", "Exp", "LeakyRelu"),
 }
 
@@ -90,6 +98,8 @@ def evaluate(node, operands, random, exact=None):
     kind = node.op_type
     require(kind in _DEFINED_FOR_NAN or all(x.is_finite for x in operands))
     require(_is_valid(node, operands))
+    if kind in _BROADCASTING:
+        require(not _stretches_to_nothing(operands) and _broadcast_size(kind, operands) < 1e6)
     inherited = 0 if kind == "Shape" else max(x.tolerance for x in operands)
     run = _runner(node, operands)
     plain = run([x.values for x in operands])
@@ -122,6 +132,23 @@ def _is_valid(node, operands):
         elif not broadcasts(a.shape[:-2], b.shape[:-2]):
             return False
     return True
+
+
+def _stretches_to_nothing(operands):
+    """Whether a symbol that is 1 meets one that is 0, which docs/onnx.md says fails the run."""
+    for sizes in zip_longest(*(x.shape[::-1] for x in operands)):
+        varying = [size for size in sizes if isinstance(size, tuple)]
+        if any({0, 1} <= set(run) for run in zip(*varying, strict=True)):
+            return True
+    return False
+
+
+def _broadcast_size(kind, operands):
+    """Known ahead, since a column times a row could fill the machine's memory."""
+    shapes = [[int(np.max(size)) for size in x.shape[::-1]] for x in operands]
+    if kind == "MatMul":  # the depth is summed away
+        shapes = [1, *shapes[0][1:]], [*shapes[1][:1], 1, *shapes[1][2:]]
+    return math.prod(map(max, zip_longest(*shapes, fillvalue=1)))
 
 
 def _runner(node, operands):

@@ -67,3 +67,11 @@ def test_a_computed_zero_beside_an_open_size_is_an_error_and_not_another_shape()
     check(text, (4, 1, 3))
     with pytest.raises(ScratchVError, match="the size n is 0"):
         check(text, (4, 1, 0))
+
+
+def test_a_default_attribute_is_a_float32_in_a_float64_model():
+    text = """g (double[1,1] x) => (y) <double[1] one = {1}, double[1] zero = {0}> {
+        y = BatchNormalization(x, one, zero, zero, zero)
+    }"""
+    x = Graph(0).values((1, 1), np.float64)
+    np.testing.assert_allclose(check(text)["y"], x / float(np.float32(1e-5)) ** 0.5, rtol=1e-14)

@@ -23,7 +23,8 @@ def _weight(g, x, shape):
     dtype = g.pick(x.dtype, np.int8)
     weight = g.weight(shape, dtype)
     if dtype == np.int8:
-        weight.values = weight.shaken = [array // 2 for array in weight.values]
+        halved = [array // 2 for array in weight.values]
+        weight = g.constant(halved[0]) if weight.constant else g.given(halved)
     return weight, g.constant(g.pick(0, 0, 3) + 125 * (dtype == np.uint8), dtype)
 
 
