@@ -47,10 +47,16 @@ def _transform_weights(weight: Array, chosen: Plan) -> Array:
     """`G g Gᵀ`, as `[panels, points, channels, width]`."""
     both = np.kron(*map(weight_matrix, chosen.sides, chosen.kernel)).astype(weight.dtype)
     (taps,) = pack_panels(weight.reshape(*weight.shape[:2], -1).T[None], chosen.tile.width)
-    taps = taps.reshape(*taps.shape[:2], -1)
-    packed = aligned_zeros((len(taps), len(both), taps.shape[-1]), weight.dtype)
+    panels, size = len(taps), taps[0, 0].size
+    packed = aligned_zeros((panels, len(both), size), weight.dtype)
+    # In small pieces, so that BLAS wakes no threads: they would spin on through the first runs.
+    piece = math.gcd(size, 512) if size % 128 == 0 else chosen.tile.width
+
+    def pieces(array: Array) -> Array:
+        return array.reshape(panels, -1, size // piece, piece).swapaxes(1, 2)
+
     with np.errstate(all="ignore"):
-        np.matmul(both, taps, out=packed)
+        np.matmul(both, pieces(taps), out=pieces(packed))
     return packed
 
 
