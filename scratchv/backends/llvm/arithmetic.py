@@ -47,7 +47,11 @@ def _extreme(out: Writer, op: Instruction, a: Operand, b: Operand) -> Operand:
 def _divide(out: Writer, op: Instruction, a: Operand, b: Operand) -> Operand:
     dtype, known = op.result.dtype, op.operands[1].const_value
     if dtype.is_float:
-        return out.binary("fdiv", a, b)
+        quotient = out.binary("fdiv", a, b)
+        if not a.lanes or out.target.family != "x86_64":
+            return quotient
+        # LLVM 22 would clear a lane of the result by clearing it in both operands, giving 0 / 0.
+        return out.let(a.element, a.lanes, f"freeze {quotient}")
     signed = dtype.is_signed and not op.attrs["nonnegative"]
     name = f"{'s' if signed else 'u'}{op.opcode}"
     if known is not None and (known > 0).all():
