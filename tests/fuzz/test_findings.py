@@ -5,7 +5,7 @@ import onnx.parser
 import pytest
 
 from scratchv import ScratchVError
-from tests.lowering.support import Graph
+from tests.lowering.support import WIDTHS, Graph
 
 
 def check(text, *shapes, **options):
@@ -75,3 +75,22 @@ def test_a_default_attribute_is_a_float32_in_a_float64_model():
     }"""
     x = Graph(0).values((1, 1), np.float64)
     np.testing.assert_allclose(check(text)["y"], x / float(np.float32(1e-5)) ** 0.5, rtol=1e-14)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("length", [5, 6, 7, 11, 19])
+def test_the_unused_lanes_of_a_quotient_stay_out_of_its_sum(width, length):
+    text = f"""g (float[3,{length}] a, float[3,{length}] b) => (y) <int64[1] axes = {{1}}> {{
+        q = Div(a, b)
+        y = ReduceSum(q, axes)
+    }}"""
+    check(text, target=WIDTHS[width])
+
+
+@pytest.mark.parametrize("sizes", [(3, 0), (0, 1), (0, 0), (3, 5)])
+def test_a_first_element_broadcasts_against_any_size(sizes):
+    text = """g (float[m] a, float[n] b) => (y) <int64[1] start = {0}, int64[1] end = {1}> {
+        first = Slice(a, start, end)
+        y = Add(first, b)
+    }"""
+    check(text, *[(size,) for size in sizes])

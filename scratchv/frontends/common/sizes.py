@@ -118,6 +118,8 @@ def _meet(first: Dim, second: Dim) -> Dim:
     if isinstance(second, int):
         return second
     stretches = may_stretch(first, second), may_stretch(second, first)
+    if all(stretches) and (proves_le(first, 1) or proves_le(second, 1)):
+        return first * second
     if all(stretches):
         return maximum(first, second)  # so 0 against 1 fails its check, and is never wrong
     if any(stretches):
