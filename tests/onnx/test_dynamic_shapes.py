@@ -31,6 +31,19 @@ def test_two_symbols_broadcast_either_way():
         compile_once(model).run(feeds([(2, 3), (2, 4)])[0])
 
 
+def test_an_empty_axis_broadcasts_against_a_symbol_that_is_one():
+    model = parse("""(float[a] x, float[b] y, float[c] w) => (float[?] z) {
+        s = Add(x, y)
+        t = Mul(w, s)
+        z = Sub(t, x)
+    }""")
+    sizes = [(0, 1, 1), (1, 0, 1), (1, 1, 0), (0, 1, 0), (1, 9, 1), (1, 1, 1)]
+    runs = [dict(zip("xyw", map(floats, run), strict=True)) for run in sizes]
+    assert_compiles_once_and_matches(model, *runs)
+    with pytest.raises(scratchv.ScratchVError, match="does not broadcast"):
+        compile_once(model).run({"x": floats(0), "y": floats(2), "w": floats(1)})
+
+
 def test_unnamed_sizes_meet_in_matmul_and_concat():
     model = parse("""(float[?,?,?] x, float[?,?] y) => (float[?,?,?] z) {
         p = MatMul(x, y)

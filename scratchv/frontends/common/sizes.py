@@ -11,7 +11,7 @@ import numpy as np
 from scratchv.errors import ModelError
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import Dim, as_atom, maximum, proves_le, terms_of
+from scratchv.ir.expr import Dim, as_atom, maximum, minimum, proves_le, terms_of
 from scratchv.ir.shapes import Shape, format_shape, with_axis
 from scratchv.ir.types import Value
 
@@ -109,6 +109,31 @@ def may_stretch(dim: Dim, target: Dim) -> bool:
     return not (_at_least_either(dim, target, 2) and _at_least_either(target, dim, 1))
 
 
+def _either(sizes: set[Dim]) -> Dim:
+    """The largest of sizes that may each be 1, or 0 if one is 0."""
+    ordered = sorted(sizes, key=str)
+    most, least = reduce(maximum, ordered), reduce(minimum, ordered)
+    if proves_le(1, least) or proves_le(most, maximum(least, 0)):  # 0 cannot meet 1
+        return most
+    return minimum(most, most * least)
+
+
+def _choices(dim: Dim) -> set[Dim]:
+    """Undoes `_either`, so that meeting the same sizes again gives the same expression."""
+    atom = as_atom(dim)
+    for side in atom.arguments if atom and atom.kind == "min" else ():
+        pending, sizes = [side], set()
+        while pending:
+            inner = as_atom(size := pending.pop())
+            if inner and inner.kind == "max":
+                pending += inner.arguments
+            else:
+                sizes.add(size)
+        if _either(sizes) == dim:
+            return sizes
+    return {dim}
+
+
 def _meet(first: Dim, second: Dim) -> Dim:
     """The size that two sizes broadcast to, if they do."""
     if first in (1, second):
@@ -121,7 +146,7 @@ def _meet(first: Dim, second: Dim) -> Dim:
     if all(stretches) and (proves_le(first, 1) or proves_le(second, 1)):
         return first * second
     if all(stretches):
-        return maximum(first, second)  # so 0 against 1 fails its check, and is never wrong
+        return _either(_choices(first) | _choices(second))
     if any(stretches):
         return second if stretches[0] else first
     return min(first, second, key=lambda dim: len(str(dim)))
