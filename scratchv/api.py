@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from scratchv.errors import InputError
+from scratchv.forking import delaying_forks
 from scratchv.frontends.fixed_shapes import normalize_shapes
 from scratchv.frontends.source import ModelLike, Source
 from scratchv.frontends.specialize import NeedsSpecialization
@@ -66,10 +67,12 @@ class Model:
 
         return Parcel.of(self._recipe, self._executable)
 
+    @delaying_forks()
     def __setstate__(self, parcel: Parcel) -> None:
         self._recipe, self._executable = parcel.recipe, parcel.open()
 
 
+@delaying_forks()
 def load(source: ModelLike, shapes: ShapesLike | None = None) -> Program:
     """Reads a model file or an `onnx.ModelProto` as IR. `shapes` fixes inputs' shapes by name."""
     try:
@@ -84,6 +87,7 @@ def load(source: ModelLike, shapes: ShapesLike | None = None) -> Program:
         raise
 
 
+@delaying_forks()
 def compile(
     source: ModelLike,
     *,
@@ -116,4 +120,6 @@ def compile(
 
 def interpret(program: ModelLike, inputs: Mapping[str, Any]) -> dict[str, Array]:
     """Runs a program at any level, or a model file, in the slow reference interpreter."""
-    return interpreted(Source.of(program)).run(inputs)
+    with delaying_forks():
+        executable = interpreted(Source.of(program))
+    return executable.run(inputs)

@@ -12,6 +12,7 @@ import xxhash
 from scratchv.backends.llvm.machine import host_target
 from scratchv.backends.llvm.thread_pool import MAX_THREADS
 from scratchv.errors import InputError, UnsupportedError
+from scratchv.forking import delaying_forks
 from scratchv.frontends.fixed_shapes import Shapes
 from scratchv.frontends.source import Source, Values
 from scratchv.frontends.specialize import NeedsSpecialization
@@ -87,6 +88,7 @@ def build(recipe: Recipe) -> Executable:
     return build_or_specialize(build_variant, recipe.shapes)
 
 
+@delaying_forks()
 def _build_variant(
     recipe: Recipe, options: Options, shapes: Shapes | None, values: Values
 ) -> Executable:

@@ -112,6 +112,28 @@ def test_idle_workers_sleep_and_a_forked_child_starts_its_own():
     assert out == ["S", "S", "S", "S", "400", "400"]
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_during_a_compilation_can_compile():
+    out = script("""
+        import gc, signal, threading, scratchv
+        from tests.runtime.models import AFFINE
+        def compile_for_ever():
+            while True:
+                scratchv.compile(program)
+        program = scratchv.ir.parse(AFFINE)
+        threading.Thread(target=compile_for_ever, daemon=True).start()
+        for _ in range(4):
+            time.sleep(0.03)
+            if os.fork() == 0:
+                signal.alarm(25)
+                scratchv.compile(program)
+                os._exit(not gc.isenabled())
+            print(os.wait()[1], flush=True)
+        os._exit(0)
+    """)
+    assert out == ["0"] * 4
+
+
 def test_python_exits_cleanly_in_the_middle_of_a_run():
     out = script("""
         import threading

@@ -5,7 +5,6 @@ python codegen.py PRODUCT SETTINGS... < module.ll > result
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -18,12 +17,6 @@ import llvmlite.binding as llvm
 Product = Literal["object", "assembly", "optimized"]
 _REORDERING = ("-riscv-enable-machine-combiner", "-enable-misched")
 _ONE_AT_A_TIME = threading.Lock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock held
-    os.register_at_fork(
-        before=_ONE_AT_A_TIME.acquire,
-        after_in_parent=_ONE_AT_A_TIME.release,
-        after_in_child=_ONE_AT_A_TIME.release,
-    )
 
 
 class Settings(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import llvmlite.binding as llvm
 
 from scratchv.errors import InternalError
+from scratchv.forking import delaying_forks
 
 
 class Library:
@@ -31,6 +32,7 @@ class Library:
         weakref.finalize(self, _unload, tracker, engine).atexit = False
 
 
+@delaying_forks(may_wait=False)  # a finaliser can run on a thread that a compilation waits for
 def _unload(tracker: llvm.ResourceTracker, engine: llvm.LLJIT) -> None:
     tracker.close()  # first, for it points into the engine
     engine.close()

@@ -15,6 +15,7 @@ import llvmlite.binding as llvm
 
 from scratchv.backends.llvm import codegen
 from scratchv.errors import InternalError, UnsupportedError
+from scratchv.forking import delaying_forks
 from scratchv.targets import Target, describe
 
 
@@ -67,6 +68,7 @@ def _settings_of(target: Target) -> codegen.Settings:
     )
 
 
+@delaying_forks()
 def _generate(product: codegen.Product, text: str, target: Target) -> bytes:
     try:
         return codegen.generate(product, text, _settings_of(target))
