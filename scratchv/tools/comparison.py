@@ -36,7 +36,9 @@ class Tolerance:
         if expected.dtype.kind != "f":
             return np.asarray(got == expected)
         usual = 4e-3 if expected.dtype == np.float16 else 1e-3
-        largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+        # The type's own largest value stands for infinity, and would excuse any error beside it.
+        sizes = np.abs(expected)
+        largest = float(sizes[sizes < np.finfo(expected.dtype).max].max(initial=0))
         rtol = usual if self.rtol is None else self.rtol
         atol = max(1e-6, max(usual / 10, self.noise) * largest) if self.atol is None else self.atol
         got, expected = got.astype(np.float64), expected.astype(np.float64)

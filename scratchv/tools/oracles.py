@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import multiprocessing
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -62,6 +63,19 @@ def ask_oracle(format_: Format, path: Path, runs: Runs, layers: bool = False) ->
             "these may round FULLY_CONNECTED differently)"
         )
         return _ask(name, "ai_edge_litert", _litert, path, runs, layers)
+
+
+def second_opinion(format_: Format, path: Path, runs: Runs) -> Answer | None:
+    """LiteRT's float reference kernels have faults of their own: they clamp infinities, and leave
+    a channel out of LOCAL_RESPONSE_NORMALIZATION. Its default kernels do neither."""
+    if format_ is not Format.TFLITE or _is_integer_model(path):
+        return None
+    name = "LiteRT's default kernels (its reference kernels give another answer)"
+    run = functools.partial(_litert, kernels="AUTO")
+    try:
+        return _ask(name, "ai_edge_litert", run, path, runs, layers=False)
+    except UnsupportedError:
+        return None
 
 
 _Results = tuple[list[list[Array]], list[Layer]]
@@ -142,13 +156,13 @@ def _has_dynamic_range_weights(path: Path) -> bool:
     return False
 
 
-def _litert(path: Path, runs: Runs, layers: bool) -> _Results:
+def _litert(path: Path, runs: Runs, layers: bool, kernels: str = "BUILTIN_REF") -> _Results:
     from ai_edge_litert.interpreter import OpResolverType
 
     interpreter = litert_interpreter(
         path,
         list(runs[0].values()),
-        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        experimental_op_resolver_type=OpResolverType[kernels],
         experimental_preserve_all_tensors=layers,
     )
     outputs = []

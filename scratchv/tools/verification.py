@@ -18,7 +18,7 @@ from scratchv.ir.interface import Interface, Port
 from scratchv.runtime.executable import Executable
 from scratchv.runtime.interpreted import InterpretedExecutable, interpreted
 from scratchv.tools.comparison import Tolerance, largest_error
-from scratchv.tools.oracles import Answer, Layer, Runs, ask_oracle
+from scratchv.tools.oracles import Answer, Layer, Runs, ask_oracle, second_opinion
 from scratchv.tools.samples import inputs_for
 
 _STATEFUL_RUNS = 3
@@ -65,16 +65,29 @@ def verify_model(
 
     results = [variant.run(inputs) for inputs in runs]
     answer = _ask(recipe, runs, layers=False)
+    verdict = _compare(variant.interface.outputs, results, answer, tolerance)
+    if verdict.matches:
+        return verdict
+    if other := _ask_again(recipe, runs):
+        appeal = _compare(variant.interface.outputs, results, other, tolerance)
+        if appeal.matches:
+            return appeal
+    tolerance = replace(tolerance, noise=answer.noise)
+    culprit = _find_culprit(recipe, runs[: verdict.outputs[-1].run], tolerance)
+    return replace(verdict, culprit=culprit)
+
+
+def _compare(ports: Sequence[Port], results: Runs, answer: Answer, tolerance: Tolerance) -> Verdict:
+    """Stops after the first run that differs."""
     tolerance = replace(tolerance, noise=answer.noise)
     checks: list[OutputCheck] = []
     for number, (outputs, wanted) in enumerate(zip(results, answer.outputs, strict=True), 1):
-        for port, expected in zip(variant.interface.outputs, wanted, strict=True):
+        for port, expected in zip(ports, wanted, strict=True):
             got = outputs[port.name]
             error, difference = largest_error(got, expected), tolerance.difference(got, expected)
             checks.append(OutputCheck(port.name, number, error, difference))
         if any(check.difference for check in checks):
-            culprit = _find_culprit(recipe, runs[:number], tolerance)
-            return Verdict(answer.oracle, tuple(checks), culprit)
+            break
     return Verdict(answer.oracle, tuple(checks))
 
 
@@ -89,6 +102,13 @@ def _ask(recipe: Recipe, runs: Runs, layers: bool) -> Answer:
             return ask_oracle(source.format, path, runs, layers)
     reference = interpreted(source, recipe.shapes)
     return Answer("the interpreter", [list(reference.run(inputs).values()) for inputs in runs])
+
+
+def _ask_again(recipe: Recipe, runs: Runs) -> Answer | None:
+    if not isinstance(recipe.source, FileSource):
+        return None
+    with recipe.source.on_disk() as path:
+        return second_opinion(recipe.source.format, path, runs)
 
 
 def _find_culprit(recipe: Recipe, runs: Runs, tolerance: Tolerance) -> Culprit | None:

@@ -116,6 +116,24 @@ def test_the_oracles_own_rounding_is_allowed_for_and_stated(cli, shared):
     assert cli("verify", path, "--atol", 1e-5).status == 1
 
 
+@pytest.mark.parametrize("fault", ["normalisation", "infinity"])
+def test_a_fault_of_the_reference_kernels_is_not_held_against_us(cli, tmp_path, miscompile, fault):
+    from tests.tflite.builder import Net
+
+    net = Net()
+    x = net.input(np.float32, (1, 2, 2, 7))
+    if fault == "infinity":
+        y = net.op("DIV", x, [0.0, 1, 2, 3, 4, 5, 6])
+    else:
+        y = net.op("LOCAL_RESPONSE_NORMALIZATION", x, radius=2, bias=1.5, alpha=0.2, beta=0.75)
+    path = net.returns(net.op("SUB", y, x)).save(tmp_path)
+    found = verdict(cli, path)
+    assert found["matches"]
+    assert "default kernels" in found["oracle"]
+    miscompile(OpCode.SUB)
+    assert not verdict(cli, path)["matches"]
+
+
 def test_a_missing_oracle_names_its_package(cli, net, monkeypatch):
     monkeypatch.setattr("scratchv.tools.oracles.is_installed", lambda module: False)
     status, _, err = cli("verify", net)
@@ -130,6 +148,7 @@ def test_a_missing_oracle_names_its_package(cli, net, monkeypatch):
         ([1.0, 1000.0], [1.2, 1000.0], False),
         ([np.nan, np.inf], [np.nan, np.inf], True),
         ([1.0, np.inf], [2.0, np.inf], False),
+        ([1.0, np.finfo(float).max], [2.0, np.finfo(float).max], False),
         ([np.nan], [0.0], False),
         ([2**60], [2**60 + 1], False),
         ([1.0], [[1.0]], False),
