@@ -32,9 +32,20 @@ def test_one_program_serves_every_size(tmp_path):
         assert_same(model.run(feeds), LiteRT(net).run(feeds))
 
 
+def test_only_a_batch_defaults_to_the_stored_size(cli, tmp_path):
+    net = Net()
+    net.returns(net.op("ABS", net.input(F32, (-1, 4), name="x")))
+    assert stored_shapes(net.save(tmp_path)) == {"x": (1, 4)}
+    path = _image_net().save(tmp_path)
+    status, _, err = cli("compile", path, "-o", tmp_path)
+    assert status == 1
+    assert "--shape" in err
+    assert cli("run", path, "-o", tmp_path / "out.npz").status == 0
+    assert next(iter(np.load(tmp_path / "out.npz").values())).shape == (32 * 32, 3)
+
+
 def test_shapes_fix_the_sizes(tmp_path):
     net = _image_net()
-    assert stored_shapes(net.save(tmp_path)) == {"x": (1, 1, 1, 3)}
     program = load(net, tmp_path, shapes={"x": (2, 5, 4, 3)})
     assert [y.shape for y in program.entry.returned] == [(40, 3), (2, 3)]
 

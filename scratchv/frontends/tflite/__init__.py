@@ -32,5 +32,5 @@ def survey(source: Path) -> Survey:
 
 
 def stored_shapes(source: Path) -> dict[str, tuple[int, ...]]:
-    """The input shapes that the file stores beside any dynamic ones. Microcontrollers use these."""
+    """The input shapes that the file stores beside a dynamic batch. Microcontrollers use these."""
     return stored_input_shapes(read_model(source).subgraphs[0])

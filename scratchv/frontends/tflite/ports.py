@@ -43,8 +43,16 @@ def input_ports(
 
 
 def stored_input_shapes(subgraph: Subgraph) -> dict[str, tuple[int, ...]]:
+    """The converter stores 1 for each open size. That suits a batch, but it is no guide to an
+    image's height or a signal's length, so a model with such a size gets no shapes."""
     pairs = zip(input_ports(subgraph, {}, {}), subgraph.inputs, strict=True)
-    return {port.name: subgraph.tensors[index].shape for port, index in pairs}
+    shapes = {}
+    for port, index in pairs:
+        tensor = subgraph.tensors[index]
+        if (-1, 1) in zip(tensor.signature[1:], tensor.shape[1:], strict=True):
+            return {}
+        shapes[port.name] = tensor.shape
+    return shapes
 
 
 def _declared(subgraph: Subgraph, indices: Sequence[int], side: str) -> list[Port]:
