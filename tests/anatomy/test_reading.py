@@ -115,6 +115,11 @@ def test_a_stage_is_known_by_its_code_and_not_by_its_strings(stage):
     assert anatomy.detect_stage(SAMPLES[stage]) == stage
 
 
+def test_an_excerpt_on_one_line_has_a_stage():
+    assert anatomy.detect_stage("module { tt.func public @k() { tt.return } }") == "ttir"
+    assert anatomy.detect_stage('module attributes {"ttg.num-warps" = 4 : i32} {}') == "ttgir"
+
+
 @pytest.mark.parametrize(
     "text",
     [

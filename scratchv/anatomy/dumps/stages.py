@@ -23,6 +23,7 @@ DOTS = (
 _PTX = r"^[ \t]*(\.version\s+\d+\.\d+\s*$|\.target\s+sm_\d+|(\.visible\s+)?\.entry\s+[\w$]+\s*\()"
 _DEFINITION = r"^[ \t]*define\s[^@\n]*@.*\(.*\{"
 _FOR_A_GPU = r"@llvm\.(nvvm|amdgcn)\.|\b(ptx|amdgpu)_kernel\b|\"nvptx|!nvvm\.annotations"
+_FUNCTION = r"^[ \t]*(module\s*\{\s*)?tt\.func\s+(\w+\s+)?@[\w$.]+\("
 _GPU_DIALECTS = r"(?<![%@\w.])(ttg|ttng|triton_gpu|triton_nvidia_gpu)\.[a-z]"
 _WARPS = r'^[ \t]*(?:module\b|\}\)).*"(?:ttg|triton_gpu)\.num-warps"\s*=\s*(\d{1,9})'
 _ASYNC_COPY = r"\bcp\.async\.(ca|cg|bulk\.tensor|bulk\.shared|bulk\.global)\b"
@@ -57,9 +58,11 @@ def find_stage(text: str) -> str | None:
     if re.search(_DEFINITION, clean, re.MULTILINE):
         return "llir" if re.search(_FOR_A_GPU, clean) else None
     ops = [op for op in mlir.read_ops(clean) if op.results or op.text.rstrip().endswith("{")]
-    if not any(op.kind.startswith(("tt.", "ttg.", "ttng.")) for op in ops):
+    code, warps = _mlir_code(clean), num_warps(clean)
+    has_ops = any(op.kind.startswith(("tt.", "ttg.", "ttng.")) for op in ops)
+    if not (has_ops or warps or re.search(_FUNCTION, code, re.MULTILINE)):
         return None
-    on_gpu = num_warps(clean) or re.search(_GPU_DIALECTS, _mlir_code(clean))
+    on_gpu = warps or re.search(_GPU_DIALECTS, code)
     return "ttgir" if on_gpu else "ttir"
 
 
