@@ -60,7 +60,7 @@ def parse_shapes(given: list[str] | None) -> Shapes | None:
     """Reads the values of `--shape`. Nothing after the equals sign is a scalar."""
     shapes: dict[str, tuple[int, ...]] = {}
     for text in given or ():
-        match = re.fullmatch(r"(.+)=\s*((?:[0-9]{1,18}(?:\s*[xX,]\s*[0-9]{1,18})*)?)\s*", text)
+        match = re.fullmatch(r"(?s)(.+)=\s*((?:[0-9]{1,18}(?:\s*[xX,]\s*[0-9]{1,18})*)?)\s*", text)
         if match is None:
             raise typer.BadParameter(f"{text!r} is not like x=1x3x224x224", param_hint="--shape")
         if match[1] in shapes:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import scratchv
+from scratchv.cli.arguments import parse_shapes
 from tests.runtime import models
 from tests.runtime.models import assert_close, floats
 
@@ -49,6 +50,10 @@ def test_random_inputs_follow_the_seed_and_the_shape(cli, net):
     )
     assert first == again != other
     assert first[0]["shape"] == [3, 8]
+
+
+def test_a_shape_may_have_any_name():
+    assert parse_shapes(["a=b\n:0=2x3"]) == {"a=b\n:0": (2, 3)}
 
 
 def test_random_inputs_are_ones_that_the_model_accepts(cli, tmp_path):
