@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import sys
 import threading
 import time
 from typing import Any
@@ -41,10 +42,12 @@ _permanent: list[Library] = []
 def support_functions() -> dict[str, int]:
     """The addresses of the pool's and the profiler's native functions."""
     target = host_target()
-    imports = {
-        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-        for name in thread_pool.IMPORTS
-    }
+    functions = {name: ctypes.pythonapi[name] for name in thread_pool.PYTHON_IMPORTS}
+    if sys.platform == "win32":
+        functions["sv_yield"] = ctypes.CDLL("kernel32").SwitchToThread
+    else:
+        functions["sv_yield"] = ctypes.CDLL(None).sched_yield
+    imports = {name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in functions.items()}
     code = to_object(thread_pool.pool_text(target), target)
     library = Library(code, imports, thread_pool.EXPORTS)
     _permanent.append(library)

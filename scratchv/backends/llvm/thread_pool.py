@@ -24,7 +24,7 @@ from scratchv.targets import Target
 MAX_THREADS = 1024
 SEAT_BYTES = 128  # two cache lines, as neighbouring ones are prefetched in pairs
 
-IMPORTS = ("PyThread_acquire_lock", "PyThread_release_lock")
+PYTHON_IMPORTS = ("PyThread_acquire_lock", "PyThread_release_lock")
 EXPORTS = ("sv_launch", "sv_work", "sv_spin", "sv_mark", "sv_ticks")
 
 
@@ -54,6 +54,7 @@ _TEXT = Template("""
 
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
+declare i32 @sv_yield()
 
 define void @sv_launch(ptr %context, ptr %function, ptr %arguments, $word %count) nounwind {
 entry:
@@ -229,7 +230,16 @@ entry:
 look:
   %left = phi i32 [ %spins, %entry ], [ %left.next, %spin ], [ %spins, %sleep ]
   %now = call i1 %ready(ptr %seat)
-  br i1 %now, label %done, label %spin
+  br i1 %now, label %done, label %count
+count:
+  ; Now and then give way: the thread that is awaited may be queued behind this one.
+  %spun = sub i32 %spins, %left
+  %phase = and i32 %spun, 511
+  %due = icmp eq i32 %phase, 511
+  br i1 %due, label %yield, label %spin
+yield:
+  call i32 @sv_yield()
+  br label %spin
 spin:
   $pause
   %left.next = sub i32 %left, 1
