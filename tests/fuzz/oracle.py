@@ -98,8 +98,7 @@ def evaluate(node, operands, random, exact=None):
     kind = node.op_type
     require(kind in _DEFINED_FOR_NAN or all(x.is_finite for x in operands))
     require(_is_valid(node, operands))
-    if kind in _BROADCASTING:
-        require(not _stretches_to_nothing(operands) and _broadcast_size(kind, operands) < 1e6)
+    require(kind not in _BROADCASTING or _broadcast_size(kind, operands) < 1e6)
     inherited = 0 if kind == "Shape" else max(x.tolerance for x in operands)
     run = _runner(node, operands)
     plain = run([x.values for x in operands])
@@ -132,15 +131,6 @@ def _is_valid(node, operands):
         elif not broadcasts(a.shape[:-2], b.shape[:-2]):
             return False
     return True
-
-
-def _stretches_to_nothing(operands):
-    """Whether a symbol that is 1 meets one that is 0, which docs/onnx.md says fails the run."""
-    for sizes in zip_longest(*(x.shape[::-1] for x in operands)):
-        varying = [size for size in sizes if isinstance(size, tuple)]
-        if any({0, 1} <= set(run) for run in zip(*varying, strict=True)):
-            return True
-    return False
 
 
 def _broadcast_size(kind, operands):

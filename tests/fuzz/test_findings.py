@@ -94,3 +94,21 @@ def test_a_first_element_broadcasts_against_any_size(sizes):
         y = Add(first, b)
     }"""
     check(text, *[(size,) for size in sizes])
+
+
+def test_a_symbol_that_is_1_broadcasts_against_one_that_is_0():
+    check("g (float[m] a, float[n] b) => (y) { y = Mul(a, b) }", (1,), (0,))
+
+
+@pytest.mark.parametrize("size", [0, 1, 4])
+def test_a_carried_tensor_drops_its_first_element_and_gains_a_last(size):
+    text = """g (float[n] x) => (y)
+        <int64 trips = {3}, int64[1] start = {1}, int64[1] end = {1000000000000},
+         int64[2] pads = {0, 1}> {
+        y = Loop(trips, "", x) <body = body (int64 i, bool go, float[?] a) => (bool on, b) {
+            on = Identity(go)
+            rest = Slice(a, start, end)
+            b = Pad(rest, pads)
+        }>
+    }"""
+    check(text, (size,))

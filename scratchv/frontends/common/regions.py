@@ -286,8 +286,11 @@ def _limit_in_loop(name: str, first: Dim, after: Dim, most: Dim | None) -> Dim:
     if name not in free_symbols(after) or proves_le(upper_bound(after, {name: level}), level):
         return level
     growth = maximum(after - symbol(name), 0)
-    if name in free_symbols(growth):
-        raise UnsupportedError(_NO_BOUND)
+    if name in free_symbols(growth):  # it may still grow by no more than it does from nothing
+        limit = symbol(f"{name}_limit")
+        growth = maximum(upper_bound(after, {name: 0}), 0)
+        if not proves_le(upper_bound(after, {name: limit}), limit + growth):
+            raise UnsupportedError(_NO_BOUND)
     if growth == 0:
         return first
     if most is None:
