@@ -131,9 +131,16 @@ def upper_bound(dim: Dim, bounds: Mapping[str, Dim]) -> Dim:
     return _range(dim, bounds)[1]
 
 
-def _range(dim: Dim, bounds: Mapping[str, Dim]) -> tuple[Dim, Dim]:
+def _range(dim: Dim, bounds: Mapping[str, Dim], splits: int = 2) -> tuple[Dim, Dim]:
     if bounds.keys().isdisjoint(free_symbols(dim)):
         return dim, dim
+    # Term by term, `n - min(n, 1)` would reach n. As `max(0, n - 1)`, the two n cancel first.
+    for monomial, factor in terms_of(dim).items() if splits else ():
+        if factor < 0 and len(monomial) == 1 and monomial[0].kind == "min":
+            rest = dim - from_terms({monomial: factor})
+            sides = (_range(rest + factor * x, bounds, splits - 1) for x in monomial[0].arguments)
+            (least, most), (other_least, other_most) = sides
+            return maximum(least, other_least), maximum(most, other_most)
     low: Dim = 0
     high: Dim = 0
     for monomial, factor in terms_of(dim).items():
@@ -163,4 +170,11 @@ def _atom_range(atom: Atom, bounds: Mapping[str, Dim]) -> tuple[Dim, Dim]:
     if atom.kind == "//" and not isinstance(atom.arguments[1], int):
         largest = maximum(first[1], -first[0])
         return (0 if atom.interval[0] >= 0 else -largest), largest
-    return apply(atom.kind, first[0], second[0]), apply(atom.kind, first[1], second[1])
+    low, high = apply(atom.kind, first[0], second[0]), apply(atom.kind, first[1], second[1])
+    if atom.kind == "min" and _degree(first[1]) * _degree(second[1]) == 2:
+        high = min(first[1], second[1], key=_degree)  # a product would only defeat later proofs
+    return low, high
+
+
+def _degree(dim: Dim) -> int:
+    return max(map(len, terms_of(dim)), default=0)

@@ -112,3 +112,20 @@ def test_a_carried_tensor_drops_its_first_element_and_gains_a_last(size):
         }>
     }"""
     check(text, (size,))
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_a_carried_size_passes_through_a_run_time_broadcast(size):
+    text = """g (float[n] x) => (y)
+        <int64 trips = {3}, int64[1] start = {1}, int64[1] end = {1000000000000},
+         int64[2] pads = {0, 1}> {
+        y = Loop(trips, "", x) <body = body (int64 i, bool go, float[?] a) => (bool on, b) {
+            on = Identity(go)
+            rest = Slice(a, start, end)
+            shifted = Pad(rest, pads)
+            steps = Sub(a, shifted)
+            later = Slice(steps, start, end)
+            b = Pad(later, pads)
+        }>
+    }"""
+    check(text, (size,))
