@@ -208,6 +208,14 @@ def test_same_padding_multiplies_by_a_stride_wider_than_the_kernel():
     np.testing.assert_array_equal(scratchv.interpret(model, feed)["y0"], [[[5, 0, 0, 10, 0, 0]]])
 
 
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("scale", [0.3, 1.3])
+def test_a_coordinate_that_float32_puts_just_beside_a_half_is_a_tie(rounding, scale):
+    assert_imports_and_matches(
+        *one_node("Resize", floats(20), None, f32(scale), nearest_mode=rounding)
+    )
+
+
 def test_resizes():
     def make(pick):
         x, mode = floats(1, 2, pick(1, 4, 5, 7), pick(3, 6)), pick("nearest", "linear", "cubic")

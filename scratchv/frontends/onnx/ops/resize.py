@@ -33,9 +33,18 @@ _TRANSFORMS = (
     "asymmetric",
     "tf_crop_and_resize",
 )
+_TIE_WIDTH = 1e-6  # ONNX Runtime takes a coordinate this near to a half for a tie
+
+
+def _round_half_up(build: IRBuilder, x: Value) -> Value:
+    whole = build.floor(x)
+    past_half = build.sub(build.sub(x, whole), 0.5)
+    return build.select(build.ge(past_half, -_TIE_WIDTH), build.add(whole, 1), whole)
+
+
 _ROUNDINGS: dict[str, Callable[[IRBuilder, Value], Value]] = {
-    "round_prefer_floor": lambda b, x: b.neg(b.floor(b.sub(0.5, x))),
-    "round_prefer_ceil": lambda b, x: b.floor(b.add(x, 0.5)),
+    "round_prefer_floor": lambda b, x: b.neg(_round_half_up(b, b.neg(x))),
+    "round_prefer_ceil": _round_half_up,
     "floor": IRBuilder.floor,
     "ceil": lambda b, x: b.neg(b.floor(b.neg(x))),
 }
