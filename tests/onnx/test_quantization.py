@@ -133,6 +133,18 @@ def test_quantising_rounds_ties_to_even_and_saturates():
     assert_compiles_once_and_matches(*one_node("QuantizeLinear", x, np.float32(1), np.int8(1)))
 
 
+def test_a_mask_survives_the_infinite_scale_that_the_quantiser_gives_it():
+    model = parse(
+        """(float[n] x) => (float[n] y) {
+            q = QuantizeLinear(x, scale, zero)
+            y = DequantizeLinear(q, scale, zero)
+        }""",
+        scale=np.float32("inf"),
+        zero=np.int8(0),
+    )
+    assert_compiles_once_and_matches(model, {"x": np.tile(f32(0, -np.inf, np.nan), 11)})
+
+
 def test_dynamic_quantisation_of_zeros():
     assert_compiles_once_and_matches(*one_node("DynamicQuantizeLinear", f32(0, 0), outputs=3))
 

@@ -52,7 +52,11 @@ def _spread(node: Node, parameter: Value, x: Value) -> Value:
 def _saturate(
     build: IRBuilder, x: Value, dtype: DataType, limits: tuple[float, float] | None
 ) -> Value:
-    return build.cast(build.clip(x, *(limits or (dtype.lowest, dtype.highest))), dtype)
+    """NaN becomes the lowest step, as in ONNX Runtime. Its quantiser gives a mask of `-inf` an
+    infinite scale, so that real models depend on this."""
+    low, high = limits or (dtype.lowest, dtype.highest)
+    raised = build.select(build.gt(x, low), x, low) if x.dtype.is_float else build.max(x, low)
+    return build.cast(build.min(raised, high), dtype)
 
 
 def requantize(
