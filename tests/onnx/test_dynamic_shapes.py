@@ -199,6 +199,31 @@ def test_axes_given_as_an_input_specialise():
         assert_same(compiled.run(feed), oracle(model, feed))
 
 
+def test_predicted_durations_are_bounded_once_the_speed_is_known():
+    model = parse(
+        """(float[n,5] x, float[1] speed) => (int64[?] frames) {
+            chances = Sigmoid(x)
+            sums = ReduceSum<keepdims=0>(chances, axes)
+            scaled = Div(sums, speed)
+            rounded = Round(scaled)
+            clipped = Clip(rounded, shortest)
+            durations = Cast<to=7>(clipped)
+            ends = CumSum(durations, zero)
+            length = Gather(ends, last)
+            frames = Range(zero, length, one)
+        }""",
+        axes=i64(1),
+        shortest=np.float32(1),
+        zero=np.int64(0),
+        one=np.int64(1),
+        last=np.int64(-1),
+    )
+    compiled = scratchv.compile(model)
+    for x, speed in [(floats(3, 5), 1), (floats(4, 5) + 99, 0.6), (floats(2, 5) + 99, 9)]:
+        feed = {"x": x, "speed": f32(speed)}
+        assert_same(compiled.run(feed), oracle(model, feed))
+
+
 def test_an_input_with_no_declared_shape_takes_any():
     compiled = scratchv.compile(parse("(float[] x) => (float[] y) { y = Neg(x) }"))
     for x in (floats(2), floats(2, 3)):

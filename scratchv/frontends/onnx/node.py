@@ -13,6 +13,7 @@ from scratchv.frontends.common.regions import RegionBuilder
 from scratchv.frontends.onnx.context import Context
 from scratchv.frontends.onnx.protos import AttributeProto, GraphProto, NodeProto
 from scratchv.frontends.onnx.size_arithmetic import Ratio, SizeReader, UnknownError
+from scratchv.frontends.onnx.size_bounds import missing_factor
 from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import Dim
 from scratchv.ir.folding import known
@@ -150,7 +151,8 @@ class Node:
             return dims
         found = self.ratios(value, bind=True, limit=limit)
         if found is None:
-            raise self.context.undecided(value, f"{role} must be known or have an upper bound")
+            cause = missing_factor(value) or value
+            raise self.context.undecided(cause, f"{role} must be known or have an upper bound")
         return [ratio.top for ratio in found]
 
     def fixed_integers(self, value: Value, role: str) -> list[int]:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from functools import reduce
 
-import numpy as np
-
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.expr import Dim, maximum, minimum, product
@@ -15,8 +13,12 @@ from scratchv.ir.opcodes import OpCode
 from scratchv.ir.ops import OPS
 from scratchv.ir.types import Instruction, Value
 
+_MOST_STEPS = 16
+# Exporters write "no limit" as the largest int32, int64 or float.
+NO_LIMIT = 2**31 - 1
 
-def ceiling(value: Value, steps: int = 12) -> Dim | None:
+
+def ceiling(value: Value, steps: int = _MOST_STEPS) -> Dim | None:
     """A bound on every element of a tensor, from how it was computed."""
     fixed, op = known(value), value.instruction
     if value.dtype is DataType.BOOL:
@@ -24,21 +26,24 @@ def ceiling(value: Value, steps: int = 12) -> Dim | None:
     if fixed is not None and fixed.dtype == object:
         largest: Dim = reduce(maximum, fixed.flat)
         return largest
-    if fixed is not None and fixed.size and np.isfinite(fixed.max()):
+    if fixed is not None and fixed.size and -math.inf < float(fixed.max()) < NO_LIMIT:
         return math.ceil(float(fixed.max())) if value.dtype.is_float else int(fixed.max())
     if op is None or not steps or not op.operands:
         return None
+    if op.opcode in (OpCode.SIGMOID, OpCode.TANH):
+        return 1
     if OPS[op.opcode].source or op.opcode in (OpCode.GATHER, OpCode.FLOOR, OpCode.ROUND):
         return ceiling(op.operands[0], steps - 1)
     if op.opcode is OpCode.CAST:
         source = op.operands[0]
         keeps_value = value.dtype.bits >= 32 and (value.dtype.is_signed or value.dtype.is_float)
         return ceiling(source, steps - 1) if keeps_value else None
-    if op.opcode is OpCode.REDUCE and op.attrs["kind"] != "product":
+    if op.opcode in (OpCode.REDUCE, OpCode.CUMULATE) and op.attrs["kind"] != "product":
         each = ceiling(op.operands[0], steps - 1)
         if each is None or op.attrs["kind"] != "sum":
             return each
-        return maximum(each, 0) * product(op.operands[0].shape[axis] for axis in op.attrs["axes"])
+        axes = op.attrs["axes"] if op.opcode is OpCode.REDUCE else [op.attrs["axis"]]
+        return maximum(each, 0) * product(op.operands[0].shape[axis] for axis in axes)
     if op.opcode in (OpCode.SUB, OpCode.MUL, OpCode.DIV):
         return _ceiling_with_constant(op, steps - 1)
     if op.opcode not in (OpCode.MIN, OpCode.MAX, OpCode.ADD, OpCode.SELECT):
@@ -61,6 +66,19 @@ def _ceiling_with_constant(op: Instruction, steps: int) -> Dim | None:
     if op.opcode is OpCode.SUB:
         return most - math.floor(number) if op.result.dtype.lowest < 0 else None
     return maximum(most, 0) * math.ceil(number if op.opcode is OpCode.MUL else 1 / number)
+
+
+def missing_factor(value: Value) -> Value | None:
+    """The unknown number that scales a bounded tensor on its way to `value`, such as a speed."""
+    for _ in range(_MOST_STEPS):
+        op = value.instruction
+        if op is None or not op.operands:
+            break
+        value, factor = op.operands[0], op.operands[-1]
+        scales = op.opcode in (OpCode.MUL, OpCode.DIV) and factor.size == 1
+        if scales and known(factor) is None and ceiling(value) is not None:
+            return factor
+    return None
 
 
 def component(build: IRBuilder, vector: Value, place: int) -> Value:

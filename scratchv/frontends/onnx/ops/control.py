@@ -11,7 +11,7 @@ from scratchv.frontends.common.regions import RankVariesError, Trip, UnboundedLo
 from scratchv.frontends.common.sizes import conform, move_axis, size_value
 from scratchv.frontends.onnx.node import Node, all_given, checked_axis
 from scratchv.frontends.onnx.registry import operator
-from scratchv.frontends.onnx.size_bounds import ceiling
+from scratchv.frontends.onnx.size_bounds import NO_LIMIT, ceiling
 from scratchv.frontends.onnx.structure import names_read
 from scratchv.frontends.onnx.trip_bounds import Climb, Recurrence, find_climbs
 from scratchv.frontends.specialize import NeedsSpecialization
@@ -20,8 +20,6 @@ from scratchv.ir.expr import Dim, free_symbols, maximum, symbol
 from scratchv.ir.types import Value
 
 _I64 = DataType.INT64
-# Exporters write "no limit" as the largest int32 or int64.
-_ENDLESS = 2**31 - 1
 
 
 @operator("If", note="If the branches differ in rank, the inputs must decide the condition")
@@ -47,7 +45,7 @@ def if_(node: Node, condition: Value) -> list[Value]:
 def _most_trips(node: Node, trips: Value) -> Dim | None:
     known = node.dims_if_known(trips)
     most = ceiling(trips) if known is None else known[0]
-    if most is None or (isinstance(most, int) and most >= _ENDLESS):
+    if most is None or (isinstance(most, int) and most >= NO_LIMIT):
         return None
     return maximum(most, 0)
 
