@@ -106,6 +106,8 @@ def test_scan_outputs_stop_where_the_loop_does():
     [
         "item = Gather(x, place)  next = Concat<axis=0>(v, item)",
         "end = Add(place, one)  item = Slice(x, place, end)  next = Concat<axis=0>(item, v)",
+        "back = Neg(one)  far = Constant<value_ints=[9223372036854775807]>()"
+        "  last = Slice(v, back, far)  next = Concat<axis=0>(v, last)",
         "next = Slice(v, one, length)",
         "next = Slice(x, zero, place)",
         "small = Less(v, ten)  kept = Compress(v, small)  next = Add(kept, kept)",

@@ -13,7 +13,7 @@ from scratchv.errors import ModelError, UnsupportedError
 from scratchv.frontends.common.sizes import filled, size_value
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import Dim, Expr, free_symbols, maximum, proves_le, symbol
+from scratchv.ir.expr import Dim, Expr, free_symbols, maximum, proves_le, substitute, symbol
 from scratchv.ir.folding import known
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.shapes import Shape, upper_bound, with_axis
@@ -21,6 +21,7 @@ from scratchv.ir.types import BasicBlock, Instruction, Type, Value
 
 _I64 = DataType.INT64
 _TRIPS_TO_SETTLE = 4  # enough for a few carried values to take on each other's sizes
+_LONG_AXIS = 2**31
 _NO_BOUND = "a carried value changes size in a way that has no known bound"
 # For each axis whose size varies, the most that it can be.
 Capacity: TypeAlias = dict[int, Dim]
@@ -286,7 +287,10 @@ def _limit_in_loop(name: str, first: Dim, after: Dim, most: Dim | None) -> Dim:
     if name not in free_symbols(after) or proves_le(upper_bound(after, {name: level}), level):
         return level
     growth = maximum(after - symbol(name), 0)
-    if name in free_symbols(growth):  # it may still grow by no more than it does from nothing
+    eventual = substitute(growth, {name: _LONG_AXIS})
+    if proves_le(growth, eventual):  # as when a trip appends the last few rows
+        growth = eventual
+    else:  # it may still grow by no more than it does from nothing
         limit = symbol(f"{name}_limit")
         growth = maximum(upper_bound(after, {name: 0}), 0)
         if not proves_le(upper_bound(after, {name: limit}), limit + growth):
