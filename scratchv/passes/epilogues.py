@@ -14,6 +14,7 @@ from scratchv.passes.patterns import apply_patterns, pattern
 from scratchv.passes.registry import register_pass
 
 _CONTRACTIONS = (OpCode.CONV, OpCode.MATMUL)
+_LARGEST_FACTOR = 1e10  # a larger one could make a weight overflow, where the result does not
 
 
 @register_pass("sink-reshapes", "Move reshapes from between a contraction and its epilogue")
@@ -108,6 +109,9 @@ def scale_weights(op: Instruction, build: IRBuilder) -> Value | None:
     contraction, bias = found
     factors, (x, weight) = _per_channel(scale, contraction), contraction.operands
     if factors is None or not factors.all() or y.dtype.bytes < 4:
+        return None
+    sizes = np.abs(factors)
+    if (sizes > _LARGEST_FACTOR if op.opcode is OpCode.MUL else sizes < 1 / _LARGEST_FACTOR).any():
         return None
     if contraction.opcode is OpCode.CONV:
         factors = factors.reshape(-1, *[1] * (weight.rank - 1))

@@ -16,6 +16,7 @@ from tests.onnx.support import (
     integers,
     one_node,
     oracle,
+    parse,
 )
 
 IMAGE, CUBE = floats(2, 4, 5, 6), floats(3, 4, 5)
@@ -300,3 +301,13 @@ def test_group_normalization_before_opset_21_has_a_scale_for_each_group():
         "GroupNormalization", IMAGE, *np.repeat([scale, bias], 2, 1), opset=21, num_groups=2
     )
     assert_same(scratchv.interpret(old, feed), oracle(new, feed))
+
+
+@pytest.mark.parametrize(("op", "factor"), [("Mul", 1e25), ("Div", 1e-25)])
+def test_a_scale_is_not_folded_into_weights_that_it_would_overflow(op, factor):
+    model = parse(
+        f"(float[2,3] x) => (float[2,4] y) {{ p = MatMul(x, w)  y = {op}(p, factor) }}",
+        w=floats(3, 4) * 1e20,
+        factor=np.float32(factor),
+    )
+    assert_compiles_once_and_matches(model, {"x": floats(2, 3) * 1e-20})
