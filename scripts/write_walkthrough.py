@@ -208,6 +208,8 @@ def page() -> str:
     return f"""\
 # One matmul, from the model to RISC-V and to PTX
 
+<!-- fmt:off -->
+
 `python scripts/write_walkthrough.py` writes this page from the compiler's real output. The model,
 `matmul.dsl`, is one product:
 
