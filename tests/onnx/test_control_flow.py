@@ -212,3 +212,9 @@ def test_a_function_body_serves_every_size():
         for b, s in [(1, 1), (2, 5)]
     ]
     assert_compiles_once_and_matches(model, *runs)
+
+
+def test_a_carried_value_may_grow_after_a_run_time_broadcast():
+    body = "again = Identity(going)  both = Add(v, z)  next = Concat<axis=0>(both, z)"
+    model = loop(body, inputs=", float[m] z")
+    assert_compiles_once_and_matches(model, *({**run, "z": floats(1)} for run in RUNS))

@@ -292,8 +292,9 @@ def _limit_in_loop(name: str, first: Dim, after: Dim, most: Dim | None) -> Dim:
         growth = eventual
     else:  # it may still grow by no more than it does from nothing
         limit = symbol(f"{name}_limit")
-        growth = maximum(upper_bound(after, {name: 0}), 0)
-        if not proves_le(upper_bound(after, {name: limit}), limit + growth):
+        reached = upper_bound(after, {name: limit})
+        growth = maximum(substitute(reached, {str(limit): 0}), 0)
+        if not proves_le(reached, limit + growth):
             raise UnsupportedError(_NO_BOUND)
     if growth == 0:
         return first
