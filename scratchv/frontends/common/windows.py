@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from scratchv.errors import UnsupportedError
 from scratchv.frontends.common.indexing import flip, pad_or_crop
@@ -52,10 +53,19 @@ def window_counts(
     """How many cells of each window lie inside `sizes`: the divisor of an average pool."""
     if all(pad == 0 for pad in pads):
         return build.constant(math.prod(kernel), dtype)
-    ones = filled(build, (1, *sizes, 1) if channels_last else (1, 1, *sizes), 1, dtype)
-    return build.sumpool(
-        ones, kernel, strides=strides, dilations=dilations, pads=pads, channels_last=channels_last
-    )
+    counts = filled(build, (1, *sizes, 1) if channels_last else (1, 1, *sizes), 1, dtype)
+    for axis in range(len(kernel)):  # one at a time, so that a huge window is cheap to fold
+
+        def only(items: Sequence[Dim], otherwise: int, axis: int = axis) -> list[Any]:
+            return [item if n % len(kernel) == axis else otherwise for n, item in enumerate(items)]
+
+        attrs = {
+            "strides": only(strides, 1),
+            "dilations": only(dilations, 1),
+            "pads": only(pads, 0),
+        }
+        counts = build.sumpool(counts, only(kernel, 1), channels_last=channels_last, **attrs)
+    return counts
 
 
 def conv_transpose(
