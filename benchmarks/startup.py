@@ -3,7 +3,8 @@
     python benchmarks/startup.py MODEL.onnx [--threads N]
 
 The inputs are in MODEL.npz. The clock starts before the runtime is imported, and "imported" shows
-the same without that import. Peak memory is the whole process's.
+the same without that import. Peak memory is the whole process's. A first round, not counted,
+compiles both runtimes' Python to bytecode, as installing a package does.
 """
 
 import argparse
@@ -44,9 +45,14 @@ def first_answer(runtime: str, model: Path, threads: int) -> dict[str, float]:
     return {"seconds": end - start, "imported": end - imported, "peak": peak}
 
 
-def in_fresh_process(runtime: str, cache: str) -> dict[str, float]:
+def in_fresh_process(runtime: str, cache: str, bytecode: str) -> dict[str, float]:
     command = [sys.executable, *sys.argv, "--child", runtime]
-    output = subprocess.check_output(command, env=os.environ | {"SCRATCHV_CACHE": cache})
+    settings = {
+        "SCRATCHV_CACHE": cache,
+        "PYTHONPYCACHEPREFIX": bytecode,
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
+    output = subprocess.check_output(command, env=os.environ | settings)
     return json.loads(output)
 
 
@@ -67,9 +73,13 @@ def main() -> None:
         "ScratchV, cached": "scratchv",
     }
     rounds = []
-    for _ in range(args.rounds):
-        with tempfile.TemporaryDirectory() as cache:
-            rounds.append({row: in_fresh_process(name, cache) for row, name in runtimes.items()})
+    with tempfile.TemporaryDirectory() as bytecode:
+        for _ in range(1 + args.rounds):
+            with tempfile.TemporaryDirectory() as cache:
+                rounds.append(
+                    {row: in_fresh_process(name, cache, bytecode) for row, name in runtimes.items()}
+                )
+    del rounds[0]
 
     def median(row: str, field: str) -> float:
         return statistics.median(results[row][field] for results in rounds)
