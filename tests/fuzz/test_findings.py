@@ -1,11 +1,15 @@
 """What the fuzzer has found, each as the smallest graph of its kind, beside ONNX Runtime."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx.parser
 import pytest
 
 from scratchv import ScratchVError
-from tests.lowering.support import WIDTHS, Graph
+from scratchv.runtime.host import why_not_native
+from scratchv.targets import TARGETS
+from tests.lowering.support import HOST, WIDTHS, Graph
 
 
 def check(text, *shapes, **options):
@@ -129,3 +133,12 @@ def test_a_carried_size_passes_through_a_run_time_broadcast(size):
         }>
     }"""
     check(text, (size,))
+
+
+def test_a_masked_load_that_is_split_reads_nothing_past_its_mask():
+    avx2 = TARGETS["x86-64-v3"]
+    target = replace(HOST if why_not_native(avx2) else avx2, vector_bytes=64)
+    text = """g (int32[65,3,1,7] x) => (y) <int64[4] pads = {2, 1, 1, 2}, int64[2] axes = {1, 3}> {
+        y = Pad(x, pads, "", axes)
+    }"""
+    check(text, target=target)

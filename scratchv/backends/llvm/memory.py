@@ -62,6 +62,17 @@ def _leading_lanes(out: Writer, mask: Value) -> int | None:
     return count if known[:count].all() else None
 
 
+def _opaque(out: Writer, mask: Operand) -> Operand:
+    """Without AVX-512, LLVM 22 can load for real a part whose mask it knows to be false."""
+    if out.target.family != "x86_64" or out.target.has("avx512f"):
+        return mask
+    flags = out.convert("sext", mask, "i8")
+    slot = out.alloca(flags.type, 16)
+    out.do(f"store volatile {flags}, {slot}, align 16")
+    flags = out.let("i8", mask.lanes, f"load volatile {flags.type}, {slot}, align 16")
+    return out.compare("icmp slt", flags, out.filled(flags, 0))
+
+
 def _load(
     out: Writer, op: Instruction, buffer: Operand, index: Operand, mask: Operand | None = None
 ) -> Operand:
@@ -97,7 +108,7 @@ def _load(
             plain(zero._replace(lanes=count), pointer), zero._replace(lanes=count), order
         )
     else:
-        result = masked("load", mask)
+        result = masked("load", _opaque(out, mask))
     return out.compare("icmp ne", result, zero) if dtype is DataType.BOOL else result
 
 
@@ -133,7 +144,7 @@ def _store(
     elif mask is not None:
         count = _leading_lanes(out, op.operands[3])
         if count is None:
-            return masked("store", mask)
+            return masked("store", _opaque(out, mask))
         value = out.shuffle(value, None, list(range(count)))
     return out.do(f"store {value}, {pointer}, align {align}")
 
