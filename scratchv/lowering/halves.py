@@ -19,7 +19,7 @@ def expand_half(build: IRBuilder, op: Instruction, target: Target) -> Value | No
     x, to = op.operands[0], op.result.dtype
     if _F32 not in (x.dtype, to):
         return build.cast(build.cast(x, _F32), to)
-    if target.has("f16c") or target.triple.startswith(("aarch64", "arm64")):
+    if target.has("f16c") or target.family == "aarch64":
         return None
     return _widen(build, x) if to is _F32 else _narrow(build, x)
 

@@ -10,7 +10,7 @@ from scratchv.targets import Target
 
 
 def _architecture(target: Target) -> str:
-    name = target.triple.split("-")[0]
+    name = target.architecture
     return "aarch64" if name == "arm64" else name
 
 

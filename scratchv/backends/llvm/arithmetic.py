@@ -34,7 +34,7 @@ def _extreme(out: Writer, op: Instruction, a: Operand, b: Operand) -> Operand:
     dtype = op.result.dtype
     if not dtype.is_float:
         return out.intrinsic(f"{'s' if dtype.is_signed else 'u'}{op.opcode}", a, b)
-    if out.target.triple.startswith(("aarch64", "arm64")):
+    if out.target.family == "aarch64":
         return out.intrinsic(f"{op.opcode}imum", a, b)
     beats = "fcmp ogt" if op.opcode is OpCode.MAX else "fcmp olt"
     for limit, other, operand in ((b, a, op.operands[1]), (a, b, op.operands[0])):

@@ -335,7 +335,7 @@ _PAUSES = {
 
 
 def pool_text(target: Target) -> str:
-    architecture = target.triple.split("-")[0]
+    architecture = target.architecture
     wide = target.pointer_bits == 64
     return _TEXT.substitute(
         word=f"i{target.pointer_bits}",

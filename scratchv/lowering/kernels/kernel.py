@@ -162,3 +162,8 @@ class Kernel:
     def within(self, position: Dim, size: Dim) -> Dim:
         """`position` as a plain symbol that is known to lie in `range(size)`."""
         return self.build.as_dim(self.build.index(position), 0, size - 1)
+
+    def run_start(self, number: Dim, length: Dim, extent: Dim, shift_back: bool = True) -> Dim:
+        """Where a run of `length` begins. A last one that would overrun `extent` shifts back."""
+        start, last = number * length, extent - length
+        return self.within(minimum(start, last) if shift_back else start, last + 1)

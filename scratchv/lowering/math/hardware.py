@@ -10,7 +10,7 @@ from scratchv.targets import Target
 def has_instruction(target: Target, opcode: OpCode, dtype: DataType) -> bool:
     if opcode not in (OpCode.SQRT, OpCode.FLOOR, OpCode.ROUND):
         return False
-    architecture, is_root = target.triple.split("-")[0], opcode is OpCode.SQRT
+    architecture, is_root = target.architecture, opcode is OpCode.SQRT
     if architecture in ("aarch64", "arm64"):
         return True
     if architecture == "x86_64":

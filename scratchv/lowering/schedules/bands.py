@@ -42,7 +42,7 @@ def _emit_batches(stages: list[Stage], cycles: Dim) -> None:
     def band(number: Dim) -> tuple[Dim, Dim]:
         if not isinstance(queries, int):
             return number * rows, minimum(rows, queries - number * rows)
-        return kernel.within(minimum(number * rows, queries - rows), queries - rows + 1), rows
+        return kernel.run_start(number, rows, queries), rows
 
     with kernel.spread(batch, cycles) as outer:
         if rows != queries:

@@ -185,10 +185,7 @@ class _Generator:
         first = block * chosen.block
         with self._tiles_of(first) as number:
             run, place = delinearize(first + number, (self.runs, chosen.tiles_per_run))
-            start, last = place * tile.rows, chosen.run - tile.rows
-            start = self.kernel.within(
-                minimum(start, last) if chosen.shift_back else start, last + 1
-            )
+            start = self.kernel.run_start(place, tile.rows, chosen.run, chosen.shift_back)
             self._tile(tile, panel, run, start, self._prefetcher(panel, number))
         if not chosen.shift_back and chosen.run % tile.rows != 0:
             stop = minimum(chosen.run, (first + chosen.block) * tile.rows)

@@ -40,8 +40,7 @@ def emit(stage: Stage, op: Instruction) -> None:
     with kernel.spread(leading, cycles) as position:
         line = (*stage.outer, *position)
         with build.loop(ceil_div(width, pixels) if shift_back else width // pixels) as step:
-            start = minimum(step * pixels, width - pixels) if shift_back else step * pixels
-            _run(stage, op, line, kernel.within(start, width - pixels + 1), pixels)
+            _run(stage, op, line, kernel.run_start(step, pixels, width, shift_back), pixels)
         if not shift_back and width % pixels != 0:
             with build.loop(width, width // pixels * pixels) as column:
                 _run(stage, op, line, column, 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from scratchv.ir import DataType, Value
-from scratchv.ir.expr import Dim, minimum
+from scratchv.ir.expr import Dim
 from scratchv.lowering.kernels.elements import Elements
 from scratchv.lowering.kernels.kernel import Kernel
 
@@ -17,10 +17,8 @@ def square_side(kernel: Kernel, dtype: DataType) -> int:
 
 
 def square_start(kernel: Kernel, step: Dim, side: int, extent: Dim) -> Dim:
-    """A last square that would overrun the extent shifts back."""
-    if extent % side == 0:
-        return step * side
-    return kernel.within(minimum(step * side, extent - side), extent - side + 1)
+    """Where squares fit exactly, the plain product keeps its alignment visible."""
+    return step * side if extent % side == 0 else kernel.run_start(step, side, extent)
 
 
 def transposed(
