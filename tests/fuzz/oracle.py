@@ -4,13 +4,14 @@ Every tensor has a shaken twin, worked out from operands with rounding-sized noi
 operator whose twin drifts is ill-conditioned and is rejected, so one tight tolerance fits all.
 """
 
+import copy
 import math
 from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
 import onnxruntime
-from onnx import helper
+from onnx import helper, parser
 
 # As fractions of a tensor's largest element, by the bytes of the float type.
 _NOISE = {2: 5e-4, 4: 2e-7, 8: 1e-15}
@@ -100,6 +101,8 @@ def evaluate(node, operands, random, exact=None):
     require(_is_valid(node, operands))
     require(kind not in _BROADCASTING or _broadcast_size(kind, operands) < 1e6)
     inherited = 0 if kind == "Shape" else max(x.tolerance for x in operands)
+    if kind.startswith("Reduce") and operands[0].dtype.kind in "iu":
+        node.doc_string = str(min(np.iinfo(operands[0].dtype).max, 2**53))  # for `_guarded`
     run = _runner(node, operands)
     plain = run([x.values for x in operands])
     shaken = run([x.shaken for x in operands]) if inherited else plain
@@ -141,12 +144,40 @@ def _broadcast_size(kind, operands):
     return math.prod(map(max, zip_longest(*shapes, fillvalue=1)))
 
 
+def _guarded(nodes):
+    """The nodes, and others that fail the run if an integer reduction may pass its limit.
+
+    ONNX Runtime reduces integers in doubles and saturates, where ONNX's reference wraps. Only a
+    check within the graph sees every trip of a loop.
+    """
+    guarded = []
+    for node in map(copy.deepcopy, nodes):
+        for body in (each.g for each in node.attribute if each.HasField("g")):
+            inner = _guarded(body.node)
+            del body.node[:]
+            body.node.extend(inner)
+        guarded.append(node)
+        if node.doc_string:
+            x, y, axes = node.input[0], node.output[0], node.input[1]
+            bound = node.op_type if node.op_type in _CHOOSING else "ReduceL1"
+            guarded += parser.parse_graph(f"""guard () => () {{
+                {y}_real = Cast<to = 11>({x})
+                {y}_bounds = {bound}({y}_real, {axes})
+                {y}_sizes = Abs({y}_bounds)
+                {y}_limit = Constant<value = double[1] {{{node.doc_string}}}>()
+                {y}_over = Greater({y}_sizes, {y}_limit)
+                {y}_index = Cast<to = 7>({y}_over)
+                {y}_fails = Gather({y}_limit, {y}_index)
+            }}""").node
+    return guarded
+
+
 def _runner(node, operands):
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
     ports = [x.port([None] * x.rank) for x in dict.fromkeys(operands)]
-    model = make_model([node], ports, node.output).SerializeToString()
+    model = make_model(_guarded([node]), ports, node.output).SerializeToString()
     names = [x.name for x in operands]
     try:
         session = onnxruntime.InferenceSession(model, settings, enable_fallback=False)

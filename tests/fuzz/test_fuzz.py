@@ -13,6 +13,7 @@ from tests.fuzz import run
 from tests.fuzz.case import Case, check
 from tests.fuzz.generate import TARGETS, generate
 from tests.fuzz.graph import Graph
+from tests.fuzz.moves import control
 from tests.fuzz.oracle import Rejected
 from tests.fuzz.shrink import shrink
 
@@ -34,6 +35,25 @@ def test_ill_conditioned_operators_are_rejected():
     nearly_zero = g.op("Sub", rounded, 0.462)
     with pytest.raises(Rejected):
         g.op("Log", nearly_zero)
+
+
+def test_a_sum_that_overflows_on_a_later_trip_is_rejected():
+    g = Graph(0)
+    x = g.given([np.full((4, 4), 2**24, np.int32)] * g.runs)
+    counter, going = (g.given([np.array(first)] * g.runs) for first in (np.int64(0), True))
+    carried = replace(x, name="carried")
+    with g.region([carried]) as steps:
+        grown = g.op("Add", carried, g.op("ReduceSum", carried, [0]))
+        results = [g.op("Identity", going), grown]
+    body, captured = control._body(g, steps, [counter, going, carried], results)
+
+    def loop(trips):
+        start = g.constant(trips, np.int64), g.constant(True), x
+        return g.op("Loop", *start, captured=captured, body=body)
+
+    assert (loop(3).values[0] == 125 * 2**24).all()
+    with pytest.raises(Rejected):
+        loop(4)
 
 
 def test_a_wrong_answer_is_found_and_shrunk_to_its_node(monkeypatch):

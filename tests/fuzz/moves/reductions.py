@@ -15,8 +15,6 @@ def _axes(g, x):
 def _reduced(g, kind, x, axes, keepdims=1):
     # Of no elements, only the sum is well defined.
     require(kind == "ReduceSum" or all(least(x.shape[axis]) for axis in axes))
-    # ONNX Runtime takes integers through doubles, and so saturates where they should wrap.
-    require(x.is_float or all(np.abs(a.astype(float)).max(initial=0) < 1e5 for a in x.values))
     return g.op(kind, x, axes, keepdims=keepdims)
 
 

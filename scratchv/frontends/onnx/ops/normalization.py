@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from scratchv.errors import ModelError, UnsupportedError
+from scratchv.frontends.common.means import mean
 from scratchv.frontends.common.sizes import along, conform, fit
 from scratchv.frontends.onnx.node import Node, checked_axes
-from scratchv.frontends.onnx.ops.reduction import mean
 from scratchv.frontends.onnx.registry import operator
 from scratchv.frontends.onnx.tensors import element_type
 from scratchv.ir.builder import IRBuilder

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from scratchv.errors import UnsupportedError
 from scratchv.frontends.common import indexing
+from scratchv.frontends.common.means import mean
 from scratchv.frontends.common.sizes import conform, filled, size_value
 from scratchv.frontends.common.windows import window_counts
 from scratchv.frontends.onnx.node import Node
 from scratchv.frontends.onnx.ops.normalization import lp_norm
-from scratchv.frontends.onnx.ops.reduction import mean
 from scratchv.frontends.onnx.ops.windows import WindowAttrs, auto_pad, listed, read_window
 from scratchv.frontends.onnx.registry import operator
 from scratchv.ir.dtypes import DataType

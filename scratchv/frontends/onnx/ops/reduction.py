@@ -6,19 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 
 from scratchv.frontends.common import indexing
-from scratchv.frontends.common.sizes import size_value
+from scratchv.frontends.common.means import mean, real_sum
 from scratchv.frontends.onnx.node import Node, checked_axis
 from scratchv.frontends.onnx.registry import operator
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import Dim, product
+from scratchv.ir.expr import Dim
 from scratchv.ir.types import Value
-
-
-def mean(build: IRBuilder, x: Value, axes: Sequence[int], keepdims: bool = True) -> Value:
-    wide = build.cast(x, DataType.INT64) if x.dtype.is_integer and x.dtype.bits < 64 else x
-    count = size_value(build, product(x.shape[axis] for axis in set(axes)), wide.dtype)
-    return build.cast(build.div(build.reduce(wide, "sum", axes, keepdims), count), x.dtype)
 
 
 def _through_floats(build: IRBuilder, x: Value, function: Callable[[Value], Value]) -> Value:
@@ -42,8 +36,10 @@ def _sum_of_squares(build: IRBuilder, x: Value, axes: Sequence[int], keepdims: b
 # Each takes the builder, the tensor, and then the axes and `keepdims`.
 _REDUCTIONS: dict[str, Callable[..., Value]] = {
     "ReduceL1": lambda b, x, *how: b.reduce(b.abs(x), "sum", *how),
-    "ReduceL2": lambda b, x, *how: _through_floats(b, _sum_of_squares(b, x, *how), b.sqrt),
-    "ReduceLogSum": lambda b, x, *how: _through_floats(b, b.reduce(x, "sum", *how), b.log),
+    "ReduceL2": lambda b, x, *how: _through_floats(
+        b, x, lambda real: b.sqrt(_sum_of_squares(b, real, *how))
+    ),
+    "ReduceLogSum": lambda b, x, *how: b.cast(b.log(real_sum(b, x, *how)), x.dtype),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda b, x, *how: b.reduce(x, "max", *how),
     "ReduceMean": mean,

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from scratchv.frontends.common import means
 from scratchv.frontends.common.indexing import arg_extreme, flip, pad_or_crop, top_k
-from scratchv.frontends.common.sizes import size_value
 from scratchv.frontends.tflite.dynamic import as_size
 from scratchv.frontends.tflite.node import Node
 from scratchv.frontends.tflite.registry import converts, converts_any
-from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import product
 from scratchv.ir.shapes import with_axis
 from scratchv.ir.types import Value
 
@@ -39,12 +37,8 @@ def reduce_extreme(node: Node) -> Value:
 @converts("MEAN")
 def mean(node: Node) -> Value:
     build, x, axes = node.build, node.input(0), reduced_axes(node)
-    wide = (
-        build.cast(x, DataType.INT64) if x.dtype.is_integer else build.cast(x, x.dtype.computes_in)
-    )
-    sums = build.reduce(wide, "sum", axes, bool(node.option("keep_dims")))
-    count = size_value(build, product(x.shape[axis] for axis in axes), wide.dtype)
-    return build.carry_as(build.div(sums, count), x.dtype)
+    wide = x if x.dtype.is_integer else build.cast(x, x.dtype.computes_in)
+    return build.carry_as(means.mean(build, wide, axes, bool(node.option("keep_dims"))), x.dtype)
 
 
 @converts_any("ARG_MAX", "ARG_MIN")

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from scratchv.errors import ModelError
 from scratchv.frontends.common.indexing import take
+from scratchv.frontends.common.means import mean
 from scratchv.frontends.common.sizes import conform, filled, fit, iota
 from scratchv.frontends.onnx.node import Node
 from scratchv.frontends.onnx.ops.normalization import moments
 from scratchv.frontends.onnx.ops.ort.qlinear import dequantized
-from scratchv.frontends.onnx.ops.reduction import mean
 from scratchv.frontends.onnx.registry import MICROSOFT, operator
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.types import Value
