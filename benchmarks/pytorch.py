@@ -1,11 +1,12 @@
 """ResNet-18 and MiniLM under `torch.compile(backend="scratchv")`, beside eager mode and Inductor.
 
-    python benchmarks/pytorch.py [resnet18] [minilm] [--threads N] [--cpu-time]
+    python benchmarks/pytorch.py [resnet18] [minilm] [--threads N] [--cpu-time] [--weights]
 
 It needs the `torch` extra, `transformers`, and a C++ compiler for Inductor. MiniLM is downloaded,
 and takes 128 tokens; ResNet-18 has seeded weights, and takes one 224x224 image. Inductor runs as it
 comes, and with its weights frozen. Each time is the best of 10 rounds of 5 calls, and the rounds
-take turns. `--cpu-time` is for one thread on a busy machine.
+take turns. `--cpu-time` is for one thread on a busy machine. `--weights` times the look for
+changed weights instead, beside a whole call and beside hashing them all.
 """
 
 import argparse
@@ -15,6 +16,9 @@ import timeit
 
 import torch
 import transformers
+import xxhash
+
+from scratchv.frontends.pytorch.weights import fingerprint
 
 
 def resnet18():
@@ -60,17 +64,33 @@ def row(name, timer):
     return f"| {name} | {' | '.join(cells)} |"
 
 
+def weights_row(name, timer):
+    module, inputs = MODELS[name]()
+    compiled = torch.compile(module.eval(), backend="scratchv")
+    weights = [*module.parameters(), *module.buffers()]
+    arrays = [weight.clone().numpy() for weight in weights]
+    steps = (
+        lambda: compiled(*inputs),
+        lambda: [*map(fingerprint, weights)],
+        lambda: [*map(xxhash.xxh3_128_digest, arrays)],
+    )
+    best = (min(timeit.repeat(step, number=5, repeat=10, timer=timer)) for step in steps)
+    return f"| {name} | {' | '.join(f'{each / 5 * 1e3:.2f} ms' for each in best)} |"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--cpu-time", action="store_true")
+    parser.add_argument("--weights", action="store_true")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
-    print(
-        "| Model | Eager | Inductor | Inductor, frozen | ScratchV "
-        "| Of the faster of the first two | Error | First call |\n" + "|---" * 8 + "|"
-    )
+    heads = ["Eager", "Inductor", "Inductor, frozen", "ScratchV"]
+    heads += ["Of the faster of the first two", "Error", "First call"]
+    if arguments.weights:
+        heads, row = ["A call", "The look", "Hashing"], weights_row
+    print(f"| Model | {' | '.join(heads)} |\n" + "|---" * (len(heads) + 1) + "|")
     with torch.no_grad():
         for name in arguments.models:
             print(row(name, time.process_time if arguments.cpu_time else time.perf_counter))

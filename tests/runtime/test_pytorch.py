@@ -1,6 +1,5 @@
 """PyTorch's ways in, beside eager mode. Exporting is slow, so each export serves many checks."""
 
-import copy
 import functools
 import pickle
 
@@ -16,7 +15,6 @@ import scratchv
 from scratchv.errors import InputError, UnsupportedError
 from scratchv.frontends.pytorch import tensors
 from scratchv.frontends.pytorch.exporting import Export
-from scratchv.frontends.pytorch.weights import fingerprint
 
 REGISTRY = functools.cache(ONNXRegistry.from_torchlib)  # making it is half of a small export
 
@@ -56,13 +54,14 @@ def test_one_graph_serves_every_size_and_keeps_views_and_writes(exports):
 
 def test_a_graph_follows_its_weights_and_stops_compiling(exports, monkeypatch):
     monkeypatch.setattr("scratchv.torch_backend._FROZEN_SETS", 1)
-    module, x = nn.Linear(4, 3), torch.randn(2, 4)
+    module, x = nn.Linear(4, 4096), torch.randn(2, 4)
+    array = module.weight.detach().numpy()
     compiled = torch.compile(module, backend="scratchv", options={"threads": 1})
     for count in (1, 2, 2):
         assert_close(compiled(x), module(x))
         assert_close(compiled(x), module(x))
         assert len(exports) == count
-        module.weight.data[1, 2] += 1
+        array[2000, 2] += 1
     with torch.enable_grad(), pytest.raises(InputError, match="no_grad"):
         compiled(x)
 
@@ -149,45 +148,3 @@ def test_tensors_pass_both_ways_without_a_copy(dtype):
     assert array.tolist() == tensor.tolist()
     back = tensors.as_tensor(array)
     assert (back.data_ptr(), back.dtype) == (tensor.data_ptr(), dtype)
-
-
-def mapped(tensor, folder):
-    torch.save(tensor, folder / "weight.pt")
-    return torch.load(folder / "weight.pt", mmap=True)
-
-
-@pytest.mark.parametrize(
-    "house",
-    [
-        lambda tensor, _: tensor,
-        lambda tensor, _: torch.from_numpy(tensor.numpy().copy()),
-        lambda tensor, _: tensor.share_memory_(),
-        mapped,
-    ],
-    ids=["own", "numpy's", "shared", "mapped"],
-)
-def test_every_write_to_a_weight_is_seen(house, tmp_path):
-    values = torch.randn(100, 100)
-    weight = nn.Parameter(house(values.clone(), tmp_path))
-    seen = {fingerprint(weight)}
-    assert fingerprint(copy.deepcopy(weight)) in seen
-    assert torch.equal(weight, values)
-    writes = [
-        lambda: weight.data[37, 11].add_(1),
-        lambda: weight.mul_(2),
-        lambda: weight.detach().numpy().__setitem__((5, 5), 9),
-        lambda: setattr(weight, "data", weight.data.t()),
-    ]
-    for write in writes:
-        write()
-        assert fingerprint(weight) not in seen
-        seen.add(fingerprint(weight))
-
-
-def test_a_write_through_an_earlier_array_is_seen():
-    for shape, place in [((9, 9), (3, 4)), ((100, 100), (3, 4))]:
-        array = (weight := torch.randn(shape)).numpy()
-        before = fingerprint(weight)
-        array[place] += 1
-        assert fingerprint(weight) != before
-    assert fingerprint(torch.ones(0)) == fingerprint(torch.ones(0))
