@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -20,19 +20,25 @@ from scratchv.ort.binding import IOBinding, answer_to_their_binding
 from scratchv.ort.metadata import ModelMetadata, NodeArg, describe
 from scratchv.ort.options import (
     CPU_PROVIDER,
+    WEIGHTS_FOLDER,
     Providers,
     RunOptions,
     SessionOptions,
-    check_outputs_on_disk,
     check_providers,
+    check_session_options,
+    config_entry,
+    is_theirs,
 )
 from scratchv.ort.values import OrtValue, array_of, is_ort_value
+from scratchv.runtime.stopping import STOP_CHECK
 from scratchv.support.forking import delaying_forks
 
 if TYPE_CHECKING:
     import onnx
 
 _KEPT_VARIANTS = 16
+
+T = TypeVar("T")
 
 
 class MissingInputError(InputError, ValueError):
@@ -53,10 +59,8 @@ class InferenceSession:
     ) -> None:
         """`sess_options` may be ONNX Runtime's. Other keywords are its own, and are ignored."""
         self._sess_options = options = SessionOptions() if sess_options is None else sess_options
-        if not hasattr(options, "intra_op_num_threads"):
-            raise InputError(f"sess_options must be a SessionOptions; got {type(options).__name__}")
+        check_session_options(options)
         check_providers(providers)
-        check_outputs_on_disk(options)
         # Optimum and others read these two.
         self._model_path: str | None = None
         self._model_bytes: bytes | None = None
@@ -65,13 +69,13 @@ class InferenceSession:
         else:
             self._model_bytes = path_or_bytes
 
-        source = _onnx_source(path_or_bytes)
+        source, outline = _with_overrides(_onnx_source(path_or_bytes), options)
         threads = options.intra_op_num_threads if options.intra_op_num_threads > 0 else None
         self._model = api.compile(source, threads=threads)
         self._with_shapes = functools.lru_cache(_KEPT_VARIANTS)(
             lambda *shapes: api.compile(source, shapes=dict(shapes), threads=threads)
         )
-        self._description = describe(_outline(source))
+        self._description = describe(outline)
         self._output_names = [port.name for port in self._description.outputs]
         self._known_outputs = frozenset(self._output_names)
         answer_to_their_binding(InferenceSession)
@@ -83,8 +87,10 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Array]:
         """The outputs that are named, in that order, or all of them."""
-        if output_names or run_options:
-            self._check_request(output_names, run_options)
+        if run_options is not None:
+            return self._under(run_options, self.run, output_names, input_feed)
+        if output_names:
+            self._check_names(output_names)
         try:
             outputs = self._model.run(input_feed)
         except InputError:  # most feeds need no converting, and should not pay for a look
@@ -134,11 +140,13 @@ class InferenceSession:
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
+        if run_options is not None:
+            return self._under(run_options, self.run_with_iobinding, iobinding)
         if not isinstance(iobinding, IOBinding) or iobinding.session is not self:
             raise InputError("the binding belongs to another session")
         if not (names := iobinding.output_names):
             raise InputError("no output is bound")
-        self._check_request(names, run_options)
+        self._check_names(names)
         iobinding.run(*self._converted(iobinding.inputs))
 
     def get_inputs(self) -> list[NodeArg]:
@@ -183,12 +191,24 @@ class InferenceSession:
             "io_binding(), or import onnxruntime before the session is made"
         )
 
-    def _check_request(self, names: Sequence[str] | None, options: RunOptions | None) -> None:
-        if options is not None and options.terminate:
-            raise InputError("the run's options have terminate set")
+    def _under(self, options: RunOptions, run: Callable[..., T], *arguments: Any) -> T:
+        def check_terminate() -> None:
+            if options.terminate:
+                raise InputError("the run's options have terminate set")
+
+        if self._description.overridable and is_theirs(options, "RunOptions"):
+            _adapter_check()(options)
+        check_terminate()
+        token = STOP_CHECK.set(check_terminate)
+        try:
+            return run(*arguments)
+        finally:
+            STOP_CHECK.reset(token)
+
+    def _check_names(self, names: Sequence[str]) -> None:
         if isinstance(names, str):
             raise InputError(f'output_names must be a list, such as ["{names}"], or None')
-        if names and not self._known_outputs.issuperset(names):
+        if not self._known_outputs.issuperset(names):
             unknown = next(name for name in names if name not in self._known_outputs)
             listed = ", ".join(self._output_names)
             raise InputError(f'the model has no output "{unknown}". Its outputs are: {listed}')
@@ -226,6 +246,26 @@ def _onnx_source(model: Any) -> FileSource | ProtoSource:
             "Use `scratchv.compile`"
         )
     return source
+
+
+def _with_overrides(
+    source: FileSource | ProtoSource, options: Any
+) -> tuple[FileSource | ProtoSource, onnx.ModelProto]:
+    """The model as the options make it, and its outline."""
+    from scratchv.ort.overrides import our_overrides, overridden
+    from scratchv.ort.probing import their_overrides
+
+    outline = _outline(source)
+    read = our_overrides if isinstance(options, SessionOptions) else their_overrides
+    folder = config_entry(options, WEIGHTS_FOLDER)
+    return overridden(source, outline, read(options, outline), folder), outline
+
+
+@functools.cache
+def _adapter_check() -> Callable[[Any], None]:
+    from scratchv.ort.probing import adapter_check
+
+    return adapter_check()
 
 
 def _outline(source: FileSource | ProtoSource) -> onnx.ModelProto:

@@ -1,4 +1,4 @@
-"""The native half of stopping a loop on Ctrl-C, as LLVM text.
+"""The native half of stopping a loop on Ctrl-C or at a caller's word, as LLVM text.
 
 Python runs signal handlers only on its main thread, with the GIL, which is too slow to take on each
 trip of a loop. So a trip only reads a flag, which a thread sets ten times a second. That thread
@@ -15,10 +15,12 @@ from scratchv.backends.llvm.context import field_address
 INTERRUPTED = -1  # the status of a run that a handler's exception ended
 EXPORTS = ("sv_interrupted", "sv_ring")
 PYTHON_IMPORTS = (
+    "Py_DecRef",
     "PyErr_CheckSignals",
     "PyErr_Fetch",
     "PyGILState_Ensure",
     "PyGILState_Release",
+    "PyObject_CallNoArgs",
     "PyThread_acquire_lock_timed",
     "PyThread_release_lock",
 )
@@ -30,16 +32,19 @@ class Alarm(ctypes.Structure):
         ("due", ctypes.c_int32),
         ("heard", ctypes.c_void_p),  # a lock, released when `due` is cleared
         ("never", ctypes.c_void_p),  # a lock that stays held: waiting for it is a portable sleep
+        ("check", ctypes.c_void_p),  # a Python function that may raise, or null
     )
 
 
 TEXT = Template("""
-%Alarm = type { i32, ptr, ptr }
+%Alarm = type { i32, ptr, ptr, ptr }
 
+declare void @Py_DecRef(ptr)
 declare i32 @PyErr_CheckSignals()
 declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
+declare ptr @PyObject_CallNoArgs(ptr)
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
 
@@ -58,7 +63,7 @@ forever:
   br label %forever
 }
 
-; Runs the handlers of pending signals. If one raises, the context takes the exception.
+; Runs the handlers of pending signals, and the check. If one raises, the context takes the error.
 define i1 @sv_interrupted(ptr %context) nounwind {
 entry:
   %alarm.at = $alarm
@@ -73,9 +78,21 @@ entry:
   %traceback = getelementptr ptr, ptr %type, i32 2
   %gil = call i32 @PyGILState_Ensure()
   %status = call i32 @PyErr_CheckSignals()
+  %check.at = getelementptr %Alarm, ptr %alarm, i32 0, i32 3
+  %check = load ptr, ptr %check.at
+  %has.check = icmp ne ptr %check, null
+  %calm = icmp eq i32 %status, 0
+  %asks = and i1 %has.check, %calm
+  br i1 %asks, label %ask, label %done
+ask:
+  %answer = call ptr @PyObject_CallNoArgs(ptr %check)
+  call void @Py_DecRef(ptr %answer)
+  br label %done
+done:
   call void @PyErr_Fetch(ptr %type, ptr %value, ptr %traceback)
   call void @PyGILState_Release(i32 %gil)
-  %raised = icmp ne i32 %status, 0
+  %error = load ptr, ptr %type
+  %raised = icmp ne ptr %error, null
   ret i1 %raised
 }
 """).substitute(

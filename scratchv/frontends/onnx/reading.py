@@ -22,7 +22,7 @@ from scratchv.frontends.sniff import Format, format_of
 _WAY_TO_WEIGHTS = (7, 5, 9)
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
-_SHAPE_BYTES = 1024
+SHAPE_BYTES = 1024
 
 
 class ModelFile(NamedTuple):
@@ -106,7 +106,7 @@ class _Splitter:
         if way:
             self._initializers += len(way) == 1
             return self.message(self._file.tell() + size, way)
-        if size <= _SHAPE_BYTES:
+        if size <= SHAPE_BYTES:
             return self._file.read(size)
         self.weights[self._initializers - 1] = Span(self._file.tell(), size)
         self._file.seek(size, os.SEEK_CUR)

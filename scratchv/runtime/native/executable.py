@@ -23,11 +23,16 @@ from scratchv.ir.dtypes import Array
 from scratchv.runtime.artifact import Artifact
 from scratchv.runtime.executable import Executable, Offered
 from scratchv.runtime.native.cpython import raise_fetched
-from scratchv.runtime.native.interrupts import alarm_for_this_thread, interrupt_functions
+from scratchv.runtime.native.interrupts import (
+    alarm_for_this_thread,
+    alarm_with,
+    interrupt_functions,
+)
 from scratchv.runtime.native.memory import address_of, allocate
 from scratchv.runtime.native.segments import Segments
 from scratchv.runtime.native.sizes import Sizes
 from scratchv.runtime.native.threads import POOL, support_functions
+from scratchv.runtime.stopping import STOP_CHECK
 
 _REMEMBERED_SIZES = 256
 _WORTH_GIVING_BACK = 8 << 20
@@ -246,9 +251,15 @@ class NativeExecutable(Executable):
         return self._call(frame), tuple(following)
 
     def _call(self, frame: Frame) -> int:
-        context, threads = frame.context, self.artifact.threads
         if self._has_loops:
-            context.alarm = alarm_for_this_thread()
+            if (check := STOP_CHECK.get()) is not None:
+                with alarm_with(check) as frame.context.alarm:
+                    return self._enter(frame)
+            frame.context.alarm = alarm_for_this_thread()
+        return self._enter(frame)
+
+    def _enter(self, frame: Frame) -> int:
+        context, threads = frame.context, self.artifact.threads
         if threads == 1:
             status: int = self._entry(frame.table)
         else:
