@@ -38,7 +38,7 @@ _FINDS_SIZES = """\
  * and `shapes` gets what they are. An output lies densely at the start of its buffer."""
 _LONGEST = 1000  # characters, so that a string stays within the 4095 bytes that C99 promises
 _PURPOSES = {
-    "check_weights": "Returns 0 if this is the model's weight file. Each run checks it too.",
+    "check_weights": "Reads the whole weight file, and returns 0 if it is the model's and intact.",
     "measure": "Fills `shapes` and returns 0, or says why the model cannot take these sizes.",
     "reset": "Gives the state its first value. Call it before the first run.",
 }

@@ -72,6 +72,12 @@ int main(void) {
     EXPECT(net_check_weights(file, 0) == NET_TRUNCATED_WEIGHTS);
     EXPECT(net_check_weights(NULL, size) == NET_WRONG_WEIGHTS);
     EXPECT(net_check_weights(file + 8, size) == NET_MISALIGNED);
+    for (size_t at = 0; at < size; at++) {
+        int seal = at < 32 ? NET_WRONG_WEIGHTS : at >= size - 32 ? NET_TRUNCATED_WEIGHTS : 0;
+        file[at] ^= 1 << at % 8;
+        EXPECT(net_check_weights(file, size) == (seal ? seal : NET_DAMAGED_WEIGHTS));
+        file[at] ^= 1 << at % 8;
+    }
 
     EXPECT(measured(-1, &most) == NET_BAD_SIZES && most.arena_bytes == 0);
     EXPECT(measured((int64_t)1 << 58, &most) == NET_BAD_SIZES); /* its bytes wrap to 0 */

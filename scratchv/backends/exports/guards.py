@@ -9,7 +9,7 @@ import numpy as np
 
 from scratchv.backends.exports.shapes import first_failure
 from scratchv.backends.exports.steps import Misuse
-from scratchv.backends.exports.weights import FILE_ALIGNMENT, WeightFile
+from scratchv.backends.exports.weights import FILE_ALIGNMENT, WeightFile, checksum_term
 from scratchv.ir import DataType, Function, IRBuilder, Value
 
 _U64 = DataType.UINT64
@@ -48,6 +48,21 @@ def checking_weights(file: WeightFile) -> Function:
         (is_whole, Misuse.TRUNCATED_WEIGHTS),
     ]
     build.ret(first_failure(build, tests))
+    return function
+
+
+def checking_contents(file: WeightFile) -> Function:
+    """`(weights)`, which have passed `checking_weights`. It reads all between the seals."""
+    build = IRBuilder()
+    function = build.create_function("export.check_contents")
+    weights, seal = build.input("weights", _U64, is_buffer=True), len(file.seal)
+
+    def add_word(position: Value, total: Value) -> list[Value]:
+        word = build.load(weights, position)
+        return [build.add(total, checksum_term(build, word, build.cast(position, _U64)))]
+
+    (total,) = build.for_(seal // 8, (file.size - seal) // 8, [build.constant(0, _U64)], add_word)
+    build.ret(first_failure(build, [(build.eq(total, file.checksum), Misuse.DAMAGED_WEIGHTS)]))
     return function
 
 

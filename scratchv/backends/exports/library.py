@@ -116,7 +116,9 @@ class CLibrary:
         steps: list[Call | Copy] = []
         if self.file is not None:
             check = self._helper(guards.checking_weights(self.file))
-            yield Export(f"{name}_check_weights", _WEIGHTS, (_check_weights(check, *_WEIGHTS),))
+            contents = Call(self._helper(guards.checking_contents(self.file)), _WEIGHTS[:1])
+            checks = _check_weights(check, *_WEIGHTS), contents
+            yield Export(f"{name}_check_weights", _WEIGHTS, checks)
             steps.append(_check_weights(check, *(Member(member.name) for member in _WEIGHTS)))
         ports = {slot: _port_parameter(slot) for slot in shapes.port_slots(interface)}
         if self.is_static:

@@ -19,6 +19,7 @@ class Misuse(IntEnum):
     OVERLAP = -4
     WRONG_WEIGHTS = -5
     TRUNCATED_WEIGHTS = -6
+    DAMAGED_WEIGHTS = -7
 
 
 MISUSE_MESSAGES = {
@@ -28,6 +29,7 @@ MISUSE_MESSAGES = {
     Misuse.OVERLAP: "the arena or an output overlaps another buffer",
     Misuse.WRONG_WEIGHTS: "the weights are not the file that was compiled with this model",
     Misuse.TRUNCATED_WEIGHTS: "the weight file is cut short, or has grown",
+    Misuse.DAMAGED_WEIGHTS: "the weight file is damaged: its checksum is wrong",
 }
 
 

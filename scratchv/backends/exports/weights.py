@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -11,6 +13,19 @@ import xxhash
 from scratchv.ir.dtypes import Array
 
 FILE_ALIGNMENT = 64
+_CHUNK_BYTES = 1 << 18
+_MIXERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's
+_NUMPY = SimpleNamespace(add=np.add, mul=np.multiply, xor=np.bitwise_xor, shr=np.right_shift)
+
+
+def checksum_term(ops: Any, word: Any, position: Any) -> Any:
+    """What a u64 adds to the checksum. `ops` does the arithmetic: a builder, or NumPy.
+
+    Each step can be undone, so any change to one word changes the sum. Zeros add nothing.
+    """
+    for mixer in _MIXERS:
+        word = ops.mul(ops.xor(word, ops.shr(word, 32)), mixer)
+    return ops.mul(word, ops.add(ops.mul(position, 2), 1))
 
 
 class Weights:
@@ -64,6 +79,18 @@ class WeightFile(Weights):
     def seal(self) -> bytes:
         """Ask only once every array has its place."""
         return b"ScratchV weights" + self.digest()
+
+    @cached_property
+    def checksum(self) -> int:
+        """Of the words between the seals. Compiled code works it out too, so it is no library's."""
+        total = 0
+        for offset, data in self._placed.values():
+            for start in range(0, data.size, _CHUNK_BYTES):
+                chunk = data[start : start + _CHUNK_BYTES]
+                words = np.pad(chunk, (0, -chunk.size % 8)).view("<u8")
+                positions = np.arange(words.size, dtype=np.uint64) + (offset + start) // 8
+                total += int(checksum_term(_NUMPY, words, positions).sum())
+        return total % (1 << 64)
 
     @property
     def size(self) -> int:
