@@ -61,7 +61,7 @@ def _describe_arm(target: Target) -> Target:
     if not target.has("mve"):
         return target
     helium = replace(target, vector_bytes=16, registers=8, has_masks=True, dot=VMLADAV)
-    return replace(helium, vector_floats=target.has("mve.fp"))
+    return replace(helium, vector_floats=False)  # they flush too, where the core has them
 
 
 def _describe_x86(target: Target) -> Target:

@@ -48,7 +48,7 @@ class Target:
     pointer_bits: int = 64
     vector_bytes: int = 0  # 0: no vector unit
     registers: int = 16  # vector registers, or without a vector unit the ones free for tiles
-    vector_floats: bool = True  # off: its vectors hold integers only
+    vector_floats: bool = True  # off: floats are for its scalar unit
     has_fma: bool = False
     has_masks: bool = False  # masked vector loads and stores cost no more than plain ones
     dot: DotProduct | None = None
@@ -118,6 +118,11 @@ class Target:
     def sums_across_lanes(self) -> bool:
         """Its dot product adds a whole vector of products to one general register."""
         return self.dot == VMLADAV
+
+    @property
+    def flushing_floats(self) -> bool:
+        """Its vectors hold floats, but take subnormal ones for zero."""
+        return self.has("mve.fp")
 
     @property
     def copy_bytes(self) -> int:

@@ -35,13 +35,18 @@ def resolve_target(name: str, cpu: str = "", features: str = "", abi: str = "") 
         raise InputError(f"the target {name} takes no CPU, features or ABI")
     if named:
         inherited = "" if cpu else named.features
-        return _probe(named.triple, cpu or named.cpu, f"{inherited},{features}", abi or named.abi)
-    if "-" not in name or not has_back_end(name):
+        target = _probe(named.triple, cpu or named.cpu, f"{inherited},{features}", abi or named.abi)
+    elif "-" in name and has_back_end(name):
+        target = _probe(_with_vendor(name), cpu, features, abi)
+    else:
         raise InputError(
             f"there is no target {name!r}; there are: host, {', '.join(TARGETS)}, "
             "and LLVM's triples, such as thumbv8m.main-none-eabihf"
         )
-    return _probe(_with_vendor(name), cpu, features, abi)
+    # Helium's floats flush subnormal numbers, so a core's name is not enough to ask for them.
+    asks_for_them = "mve.fp" in (feature.strip().lstrip("+") for feature in features.split(","))
+    flushes = asks_for_them and target.flushing_floats
+    return replace(target, vector_floats=True) if flushes else target
 
 
 def _with_vendor(triple: str) -> str:
@@ -64,6 +69,8 @@ def _probe(triple: str, cpu: str, features: str, abi: str) -> Target:
     given = Target(name, triple, cpu, "", abi)
     # The last word on a feature holds, so the user can still ask for what the ABI leaves off.
     listed = [*_off_by_abi(given), *(f if f[0] in "+-" else f"+{f}" for f in listed)]
+    if given.family == "arm":  # LLVM would use it for scalar floats, and flush subnormal ones
+        listed.append("-neon")
     given = replace(given, features=",".join(listed))
 
     answer = _ask("optimized", _inlining_questions(given), given)

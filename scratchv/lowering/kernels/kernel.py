@@ -15,6 +15,7 @@ from scratchv.ir.expr import Dim, ceil_div, clamp, maximum, minimum, product, ro
 from scratchv.ir.ops import OPS
 from scratchv.ir.shapes import Index, Shape, delinearize, dense_strides, dot, with_axis
 from scratchv.lowering.kernels.builder import KernelBuilder
+from scratchv.lowering.kernels.flushing import ignores_flushing
 from scratchv.options import Options
 from scratchv.targets import Target, without_vectors
 
@@ -80,12 +81,13 @@ class Argument:
 
 
 def _target_for(source: Function, target: Target) -> Target:
-    """A kernel with floats in it is scalar where the vectors cannot hold them. Its sums
-    then lie in the FPU's registers, if there is one."""
+    """A kernel with floats in it is scalar where the vectors cannot hold them, or would change
+    its result. Its sums then lie in the FPU's registers, if there is one."""
     values = (value for op in source.walk() for value in op.results)
     if not any(value.dtype.is_float for value in values):
         return target
-    target = target if target.vector_floats else without_vectors(target)
+    if not (target.vector_floats or (target.flushing_floats and ignores_flushing(source))):
+        target = without_vectors(target)
     sums = (op.result for op in source.walk() if op.opcode in (OpCode.CONV, OpCode.MATMUL))
     if (
         target.has_fma
