@@ -86,9 +86,11 @@ def entry_slots(interface: Interface) -> tuple[Slot, ...]:
         ports = interface.inputs if role is Role.INPUT else interface.outputs
         for number, port in enumerate(ports):
             yield buffer(role, port.name, port.dtype, port.shape, number)
-        for number, grown in enumerate(interface.growing if role is Role.INPUT else (), len(ports)):
-            yield Slot(Role.GROWING, grown.past.name, grown.dtype, grown.shape, grown.shape, number)
-        for number, array in enumerate(interface.state, len(ports) + len(interface.growing)):
+        grown = [(each.past.name, *kind) for each in interface.growing for kind in each.buffers]
+        if role is Role.INPUT:
+            for number, (name, dtype, shape) in enumerate(grown, len(ports)):
+                yield Slot(Role.GROWING, name, dtype, shape, shape, number)
+        for number, array in enumerate(interface.state, len(ports) + len(grown)):
             yield buffer(state_role, "", DataType.from_numpy(array.dtype), array.shape, number)
 
     found = buffer(Role.FOUND_SIZES, "", DataType.INT64, (len(interface.bounds),))

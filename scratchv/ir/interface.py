@@ -21,7 +21,7 @@ import numpy as np
 
 from scratchv.errors import InputError, IRError
 from scratchv.ir.dtypes import Array, DataType
-from scratchv.ir.expr import Dim, free_symbols, substitute, symbol_name, value_of
+from scratchv.ir.expr import Dim, free_symbols, product, substitute, symbol_name, value_of
 from scratchv.ir.generator import seeded
 from scratchv.ir.shapes import Shape, format_shape
 from scratchv.ir.types import Program, Type, Value
@@ -59,6 +59,14 @@ class Growing(NamedTuple):
     room: str  # the input of the shape `[0, capacity, *past.shape]`, which only gives those sizes
     dtype: DataType  # of the buffer
     shape: Shape
+    overwrites: Dim = 0  # the most of its old rows that a run writes over. A row lies within `axis`
+
+    @property
+    def buffers(self) -> list[tuple[DataType, Shape]]:
+        """Its own, and then any journal: the rows that a run wrote over, and where they lay."""
+        row = product(self.shape[self.axis + 1 :])
+        journal = [(self.dtype, (self.overwrites, row)), (DataType.INT64, (self.overwrites,))]
+        return [(self.dtype, self.shape), *(journal if self.overwrites != 0 else ())]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +106,7 @@ class Interface:
                 bounds = dict(attrs.get("bounds", {}))
                 lowered = Interface(inputs, outputs, state, attrs["arena_bytes"], bounds, generator)
                 return replace(lowered, segments=attrs.get("segments", 0), growing=growing)
-            hidden = len(growing) + len(state)
+            hidden = sum(len(each.buffers) for each in growing) + len(state)
             taken, given = (v[: len(v) - hidden] for v in (entry.parameters, entry.returned))
             inputs, outputs = (
                 _ports(taken, attrs.get("inputs")),

@@ -5,6 +5,9 @@
 
 The entry takes the buffer and returns it updated. Both are one slot of the calling convention, so
 the scatter writes only the new rows, and readers of the slice follow the buffer's strides.
+
+An `append` may write over old rows. It first copies those to a journal, from which the runtime puts
+them back if the run fails.
 """
 
 from __future__ import annotations
@@ -14,9 +17,9 @@ from typing import NamedTuple
 
 from scratchv.ir import DataType, Instruction, IRBuilder, OpCode, Program, Value
 from scratchv.ir.carrying import carried_pairs
-from scratchv.ir.expr import Dim, free_symbols, product, symbol, symbol_name
+from scratchv.ir.expr import Dim, free_symbols, minimum, product, symbol, symbol_name
 from scratchv.ir.interface import Growing, Interface, Port
-from scratchv.ir.shapes import linearize, with_axis
+from scratchv.ir.shapes import Shape, linearize, with_axis
 from scratchv.options import Options
 from scratchv.passes.dce import eliminate_dead_code
 from scratchv.passes.facts import is_corner
@@ -40,7 +43,9 @@ def grow_in_place(program: Program, options: Options) -> None:
     inputs = dict(zip(interface.inputs, entry.parameters, strict=False))
     outputs = {port: place for place, port in enumerate(interface.outputs)}
     rooms: dict[object, Port] = {}
-    growing, buffers, updated = [], [], []
+    growing: list[Growing] = []
+    buffers: list[Value] = []
+    updated: list[Value] = []
     for present, past in pairs:
         append = _find_append(entry.returned[outputs[present]], inputs[past])
         if append is None or not set(interface.symbols).issuperset(free_symbols(*present.shape)):
@@ -53,9 +58,12 @@ def grow_in_place(program: Program, options: Options) -> None:
             inputs[room] = entry.body.add_parameter(Value("%room", room.dtype, room.shape))
         room = rooms[alike]
         shape = with_axis(present.shape, axis, room.shape[1])
-        growing.append(Growing(past, present, axis, room.name, append.stored, shape))
-        buffers.append(entry.body.add_parameter(Value(f"%{past.name}", append.stored, shape)))
-        updated.append(_write_in_place(append.op, buffers[-1]))
+        overwrites = product(_overwritten(append.op)) if append.op.opcode is OpCode.APPEND else 0
+        growing.append(Growing(past, present, axis, room.name, append.stored, shape, overwrites))
+        own = [entry.body.add_parameter(Value(f"%{past.name}", *b)) for b in growing[-1].buffers]
+        buffers += own
+        journal = _keep_journal(append.op, *own) if len(own) > 1 else ()
+        updated += [_write_in_place(append.op, own[0]), *journal]
     results, state = entry.returned, entry.parameters[len(interface.inputs) :]
     kept = [results[place] for place in outputs.values()]
     entry.body.last.set_operands([*kept, *updated, *results[len(interface.outputs) :]])
@@ -101,29 +109,52 @@ def _steps_back(x: Value) -> list[Value]:
     return steps
 
 
+def _as_rows(build: IRBuilder, x: Value, axis: int) -> Value:
+    return build.reshape(x, (product(x.shape[: axis + 1]), product(x.shape[axis + 1 :])))
+
+
+def _rows(build: IRBuilder, op: Instruction, leading: Shape, capacity: Dim, end: Dim) -> Value:
+    """The buffer's row for each of the op's new ones. For an `append`, it is -1 from `end` on."""
+    axis = op.attrs["axis"]
+
+    def row(*index: Dim) -> Value:
+        first = linearize(index[:axis], leading[:axis]) * capacity
+        if op.opcode is OpCode.CONCAT:
+            return build.cast(build.index(first + op.operands[0].shape[axis] + index[axis]), _I64)
+        start = build.cast(build.element(op.operands[2], index[:1]), _I64)
+        position = build.add(start, index[axis])
+        inside = build.and_(build.ge(position, 0), build.lt(position, end))
+        return build.select(inside, build.add(position, first), -1)
+
+    return build.reshape(build.compute(leading, row), (product(leading),))
+
+
+def _overwritten(append: Instruction) -> Shape:
+    """The leading axes of the new part, or none of it while there is nothing to write over."""
+    (old, new, _), axis = append.operands, append.attrs["axis"]
+    return (*new.shape[:axis], new.shape[axis] * minimum(old.shape[axis], 1))
+
+
+def _keep_journal(op: Instruction, buffer: Value, saved: Value, places: Value) -> list[Value]:
+    """The journal's two buffers, updated. A run that only adds rows writes to neither."""
+    build, axis = IRBuilder().before(op), op.attrs["axis"]
+    rows = _rows(build, op, _overwritten(op), buffer.shape[axis], op.operands[0].shape[axis])
+    numbers = build.compute(rows.shape, lambda number: build.cast(build.index(number), _I64))
+    entries = build.select(build.ge(rows, 0), numbers, -1)
+    old = build.gather(_as_rows(build, buffer, axis), rows)
+    return [build.scatter(saved, entries, old), build.scatter(places, entries, rows)]
+
+
 def _write_in_place(op: Instruction, buffer: Value) -> Value:
     """Replaces the op with a slice of the updated buffer, and returns that buffer."""
-    build, axis, old = IRBuilder().before(op), op.attrs["axis"], op.operands[0]
+    build, axis = IRBuilder().before(op), op.attrs["axis"]
     is_concat = op.opcode is OpCode.CONCAT
     new = build.concat(op.operands[1:], axis) if is_concat else op.operands[1]
     if buffer.dtype.is_half:  # rounds what is still carried as float32
         new = build.cast(build.cast(new, DataType.FLOAT32), buffer.dtype)
-    leading, capacity = new.shape[: axis + 1], buffer.shape[axis]
-
-    def row(*index: Dim) -> Value:
-        first = linearize(index[:axis], leading[:axis]) * capacity
-        if is_concat:
-            return build.cast(build.index(first + old.shape[axis] + index[axis]), _I64)
-        start = build.cast(build.element(op.operands[2], index[:1]), _I64)
-        position = build.add(start, index[axis])
-        inside = build.and_(build.ge(position, 0), build.lt(position, op.result.shape[axis]))
-        return build.select(inside, build.add(position, first), -1)
-
-    def as_rows(x: Value) -> Value:
-        return build.reshape(x, (product(x.shape[: axis + 1]), product(x.shape[axis + 1 :])))
-
-    rows = build.reshape(build.compute(leading, row), (product(leading),))
-    written = build.scatter(as_rows(buffer), rows, as_rows(build.cast(new, buffer.dtype)))
+    rows = _rows(build, op, new.shape[: axis + 1], buffer.shape[axis], op.result.shape[axis])
+    added = _as_rows(build, build.cast(new, buffer.dtype), axis)
+    written = build.scatter(_as_rows(build, buffer, axis), rows, added)
     updated = build.reshape(written, buffer.shape)
     filled = build.narrow(updated, axis, 0, op.result.shape[axis])
     op.replace_with(build.cast(filled, op.result.dtype))

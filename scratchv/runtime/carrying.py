@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -65,6 +66,19 @@ class CarryingExecutable(Wrapper):
         with self._lock:
             self.usual.reset()
             self._carried, self._is_held = {}, False
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """The state that is put back views the buffers, so they get their old rows back first."""
+        with super().undone_on_error():
+            if self._growing:
+                self._growing.settle()
+            try:
+                yield
+            except BaseException:
+                if self._growing:
+                    self._growing.undo()
+                raise
 
     def run(self, inputs: Mapping[str, Any], offered: Offered = None) -> dict[str, Array]:
         with self._lock:

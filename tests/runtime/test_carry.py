@@ -10,6 +10,7 @@ import pytest
 
 import scratchv
 from scratchv.errors import InputError
+from scratchv.runtime.native.executable import NativeExecutable
 from tests.onnx.support import f32, floats, i64, integers, parse
 from tests.runtime.decoders import WORDS, decoder, expected_logits, feed
 
@@ -113,6 +114,40 @@ def test_a_failed_run_leaves_the_state(form):
         with pytest.raises(InputError, match=message):
             model.run(inputs)
     assert_follows(model, decoder(form), feeds, skip=1)
+
+
+def test_a_failed_run_puts_back_the_tokens_that_it_wrote_over(monkeypatch):
+    source = decoder("genai")
+    late = onnx.helper.make_node("Gather", ["logits", "place"], ["picked"], axis=2)
+    source.graph.node.append(late)
+    source.graph.input.append(onnx.helper.make_tensor_value_info("place", 7, []))
+    source.graph.output.append(onnx.helper.make_empty_tensor_value_info("picked"))
+    model, good = scratchv.compile(source, carry=True), {"place": np.int64(0)}
+    model.run(feed([TEXT[:6], TEXT[6:12]], 0) | good)
+    model.run(feed([[1], [2]], 4) | good)  # what this wrote over stays gone
+    before = [x.copy() for x in cache_of(model)]
+    masked = feed([[3, 4], [5, 6]], 6)  # longer than the cache, and yet it goes back
+    masked["attention_mask"][1, 3:] = 0
+    call = NativeExecutable._call
+
+    def interrupted(*arguments):
+        call(*arguments)
+        raise KeyboardInterrupt
+
+    def assert_undone(error, inputs, **options):
+        model._executable.state = tuple(before)
+        model.run(feed([[1], [2]], 4) | good)  # the same again, so that the buffers are in use
+        with pytest.raises(error), monkeypatch.context() as patch:
+            if error is KeyboardInterrupt:
+                patch.setattr(NativeExecutable, "_call", interrupted)
+            model.run(inputs, **options)
+        np.testing.assert_array_equal(cache_of(model), before, strict=True)
+
+    for inputs in feed([[7], [8]], 2), feed([TEXT[20:29]] * 2, 0), masked:
+        assert_undone(InputError, inputs | {"place": np.int64(WORDS)})
+        assert_undone(InputError, inputs | good, out={"logits": np.empty(3, np.float32)})
+        assert_undone(InputError, inputs, out={"logits": np.empty(3, np.float32)})
+        assert_undone(KeyboardInterrupt, inputs | good)
 
 
 def test_pairs_that_are_no_appends_are_copied():

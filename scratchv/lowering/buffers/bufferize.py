@@ -46,7 +46,8 @@ from scratchv.passes.registry import register_pass
 def bufferize(program: Program, options: Options) -> None:
     if not is_planned(program, options):
         choose_schedules(program, options)
-    if options.saves_memory:
+    # A growing buffer's journal must be written before it, though no value links them.
+    if options.saves_memory and not Interface.of(program).growing:
         order_for_memory(program.entry.body)
     lowered = Program(dict(program.attrs))
     del lowered.attrs["planned_for"]
