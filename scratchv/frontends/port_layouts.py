@@ -6,12 +6,13 @@ Each such port gets an `unpack` or a `pack`, which the passes then cancel or fus
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeAlias
 
 from scratchv.errors import InputError, IRError, ScratchVError
-from scratchv.frontends.axis_order import own_order
+from scratchv.frontends.axis_order import Roles, shown_roles, sizes_bear_out, usual_roles
 from scratchv.frontends.fixed_shapes import Shapes, check_shapes
 from scratchv.frontends.relaxation import Relaxation
 from scratchv.frontends.sniff import Format
@@ -21,12 +22,15 @@ from scratchv.frontends.survey import Survey
 from scratchv.ir import IRBuilder, Program, Value
 from scratchv.ir.checks.levels import level_of
 from scratchv.ir.dtypes import Array
-from scratchv.ir.expr import symbol_name
+from scratchv.ir.expr import free_symbols, symbol, symbol_name
 from scratchv.ir.interface import Interface, Port, concrete_shape
-from scratchv.ir.layout import parse_layout
+from scratchv.ir.layout import AxisMap, Layout, parse_layout
 from scratchv.ir.ops.packing import unpack_array
-from scratchv.ir.shapes import format_shape, static_shape
+from scratchv.ir.shapes import Shape, format_shape, static_shape
 from scratchv.ir.types import Level
+
+# The inputs' shapes as the model has them, before the caller's arrays fix any size.
+Declared: TypeAlias = Mapping[str, Shape]
 
 
 def with_layouts(source: Source, layouts: Mapping[str, str] | None) -> Source:
@@ -48,7 +52,7 @@ class LaidOutSource(Source):
 
     def import_model(self, shapes: Shapes | None = None, values: Values | None = None) -> Program:
         try:
-            program = self._lay_out(self._import_plain(shapes or {}, values))
+            program = self._lay_out(*self._import_plain(shapes or {}, values))
         except NeedsSpecialization as need:
             self._check_names([*need.inputs, *need.outputs])
             need.inputs, need.outputs = (
@@ -58,42 +62,57 @@ class LaidOutSource(Source):
         interface = Interface.of(program)
         decided = {symbol_name(size) for port in interface.inputs for size in port.shape}
         if hidden := [name for name in interface.symbols if name not in decided]:
+            for name, layout, shape in self._unpacked(program):
+                for axis, size in zip(layout.axes, shape, strict=True):
+                    if not decided.issuperset(free_symbols(size)):
+                        self._require_full_tiles(name, axis)
             unknown = f"padding, tiles or strides hide the size {', '.join(hidden)}"
             need_shapes = NeedsSpecialization(f"{self.name}: {unknown}", shapes=True)
             need_shapes.inputs, need_shapes.outputs = interface.inputs, interface.outputs
             raise need_shapes
         return check_shapes(program, shapes)
 
-    def _import_plain(self, shapes: Shapes, values: Values | None) -> Program:
+    def _import_plain(self, shapes: Shapes, values: Values | None) -> tuple[Program, Declared]:
         """What the caller's shapes mean depends on the model's own order, which a draft shows."""
         if deciding := sorted(self.layouts.keys() & (values or {}).keys()):
             raise InputError(f'"{deciding[0]}" cannot have a layout: its values decide the program')
         others = {name: shape for name, shape in shapes.items() if name not in self.layouts}
         if others == shapes:
-            return self.plain.import_model(others or None, values)
+            program = self.plain.import_model(others or None, values)
+            return program, _input_shapes(program)
         try:
             draft = self.plain.import_model(others or None, values)
-        except ScratchVError:  # it cannot be read without those shapes
-            draft = self.plain.import_model(self._own_shapes(shapes, {}), values)
-            return self.plain.import_model(self._own_shapes(shapes, _inputs(draft)), values)
-        own_shapes = self._own_shapes(shapes, inputs := _inputs(draft))
+        except ScratchVError as error:  # it cannot be read without those shapes
+            ports = error.inputs if isinstance(error, NeedsSpecialization) else ()
+            declared = {port.name: port.shape for port in ports}
+            draft = self.plain.import_model(self._own_shapes(shapes, {}, declared), values)
+            own_shapes = self._own_shapes(shapes, _inputs(draft), declared)
+            return self.plain.import_model(own_shapes, values), declared
+        inputs, declared = _inputs(draft), _input_shapes(draft)
+        own_shapes = self._own_shapes(shapes, inputs, declared)
         try:
-            return self.plain.import_model(own_shapes, values)
+            return self.plain.import_model(own_shapes, values), declared
         except ScratchVError:
             if all(name in inputs and inputs[name].rank for name in shapes):  # a DSL's may be open
-                check_shapes(self._lay_out(draft), shapes)  # complains in the caller's order
+                check_shapes(self._lay_out(draft, declared), shapes)  # in the caller's order
             raise
 
-    def _own_shapes(self, shapes: Shapes, inputs: Mapping[str, Value]) -> Shapes:
+    def _own_shapes(
+        self, shapes: Shapes, inputs: Mapping[str, Value], declared: Declared
+    ) -> Shapes:
         own = dict(shapes)
-        for name in shapes.keys() & self.layouts.keys():
+        for name in sorted(shapes.keys() & self.layouts.keys()):
             rank = len(shapes[name]) - sum(map(str.islower, self._text(name)))  # less its tiles
-            port = inputs.get(name)
-            layout = parse_layout(self._layout(name, rank, port), rank)
-            most = layout.capacity(shapes[name])
-            declared = port.shape if port is not None and port.rank == rank else most
-            sizes = zip(layout.axes, declared, most, strict=True)
-            shape = static_shape([d if a.tile and isinstance(d, int) else n for a, d, n in sizes])
+            port, known = inputs.get(name), _of_rank(declared.get(name), rank)
+            text = self._layout(name, rank) if port is None else self._settle(name, port, known, {})
+            layout = parse_layout(text, rank)
+            sizes = list(layout.capacity(shapes[name]))
+            for place, axis in enumerate(layout.axes):
+                if axis.tile and isinstance(known[place], int):
+                    sizes[place] = known[place]
+                elif port is not None:
+                    self._require_full_tiles(name, axis)
+            shape = static_shape(sizes)
             if shape is None or min(shape, default=0) < 0:
                 raise InputError(
                     f'the input "{name}" cannot have the shape {format_shape(shapes[name])}: '
@@ -102,23 +121,64 @@ class LaidOutSource(Source):
             own[name] = shape
         return own
 
+    def _require_full_tiles(self, name: str, axis: AxisMap) -> None:
+        """For an axis whose size only the array can tell."""
+        if axis.tile > 1 and not axis.full:
+            tile = f"{axis.tile}{axis.name.lower()}"
+            raise InputError(
+                f'the model leaves the size {axis.name} of "{name}" open, and {self._text(name)} '
+                f"does not say how much of the last tile it fills. Write {tile}! for tiles that "
+                f"are full, with any spare cells as padding: ({axis.name}+1) for one"
+            )
+
     def _text(self, name: str) -> str:
         text = self.layouts[name]
         return text.upper() if text.islower() and text.isalpha() else text
 
-    def _layout(self, name: str, rank: int, port: Value | None) -> str:
-        """The caller's layout, with the model's own order before the arrow."""
-        text = self._text(name)
+    def _names(self, name: str, rank: int) -> list[str]:
         try:
-            names = [axis.name for axis in parse_layout(text, rank).axes]
+            return [axis.name for axis in parse_layout(self._text(name), rank).axes]
         except IRError as error:
             raise InputError(f'"{name}": {error}') from None
+
+    def _layout(self, name: str, rank: int, roles: Roles | None = None) -> str:
+        """The caller's layout, with the model's own order before the arrow."""
+        text, names = self._text(name), self._names(name, rank)
         if "->" in text:
             return text
-        order = own_order(names, port, channels_last=self.format is Format.TFLITE)
+        order = (roles or usual_roles(names, self.format is Format.TFLITE)).arrange(names)
         return f"{''.join(letter for letter, _ in itertools.groupby(order))}->{text}"
 
-    def _lay_out(self, program: Program) -> Program:
+    def _settle(
+        self, name: str, port: Value, shape: Shape, settled: dict[Value, Roles], taken: bool = True
+    ) -> str:
+        """`_layout`, unless the model's order is in doubt. `taken` is for inputs."""
+        rank, is_last = len(shape), self.format is Format.TFLITE
+        names = self._names(name, rank)
+        if "C" not in names:
+            return self._layout(name, rank)
+        usual, other = usual_roles(names, is_last), usual_roles(names, not is_last)
+        if "->" in self._text(name):
+            roles = Roles(names.index("N") if "N" in names else None, names.index("C"))
+        elif shown := port.rank == rank and shown_roles(port, usual, settled):
+            roles = shown
+        # The DSL is written by hand, and channels-first.
+        elif (
+            usual == other
+            or self.format is Format.DSL
+            or sizes_bear_out(shape, usual, other, taken)
+        ):
+            roles = usual
+        else:
+            first, second = (self._layout(name, rank, each) for each in (usual, other))
+            raise InputError(
+                f'nothing in the model says which axis of "{name}" {format_shape(shape)} is C. '
+                f"Put the model's own order before an arrow: {first} or {second}"
+            )
+        settled[port] = roles
+        return self._layout(name, rank, roles)
+
+    def _lay_out(self, program: Program, declared: Declared) -> Program:
         if level_of(program) is not Level.GRAPH:
             raise InputError(
                 f"{self.name} is at the {level_of(program).value} level, where its layouts are "
@@ -127,21 +187,38 @@ class LaidOutSource(Source):
         interface, body = Interface.of(program), program.entry.body
         self._check_names([*interface.inputs, *interface.outputs])
         interface.attach(program)  # the ports keep their names
-        ports = [*_inputs(program).items(), *_outputs(program).items()]
-        layouts = {(n, x): self._layout(n, x.rank, x) for n, x in ports if n in self.layouts}
+        settled: dict[Value, Roles] = {}
+        taken = {
+            name: self._settle(name, x, _of_rank(declared.get(name), x.rank), settled)
+            for name, x in _inputs(program).items()
+            if name in self.layouts
+        }
+        given = {
+            name: self._settle(name, y, y.shape, settled, taken=False)
+            for name, y in _outputs(program).items()
+            if name in self.layouts
+        }
         build, returned = IRBuilder(), list(body.last.operands)
         for place, (name, y) in enumerate(_outputs(program).items()):
-            if name in self.layouts:
+            if name in given:
                 build.before(body.last).origin = f'the layout of "{name}"'
-                returned[place] = build.pack(y, layouts[name, y])
+                returned[place] = build.pack(y, given[name])
         body.last.set_operands(returned)
         for name, x in _inputs(program).items():
-            if name in self.layouts:
-                shape, layout = x.shape, layouts[name, x]
+            if name in taken:
+                shape, layout = x.shape, taken[name]
                 x.shape = parse_layout(layout, x.rank).packed_shape(shape)
                 build.before(body.instructions[1]).origin = f'the layout of "{name}"'
                 x.replace_uses(build.unpack(x, layout, shape))
         return program
+
+    def _unpacked(self, program: Program) -> Iterator[tuple[str, Layout, Shape]]:
+        """The inputs of one of its programs that have layouts, with the model's own shapes."""
+        for name, x in _inputs(program).items():
+            if name in self.layouts:
+                (unpack,) = x.users
+                shape = unpack.result.shape
+                yield name, parse_layout(unpack.attrs["layout"], len(shape)), shape
 
     def _check_names(self, ports: Iterable[Port]) -> None:
         known = {port.name: str(port) for port in ports}
@@ -156,18 +233,15 @@ class LaidOutSource(Source):
         """A port of a model that has no program yet. It may not even declare a rank."""
         if port.name not in self.layouts or not port.shape:
             return port
-        layout = parse_layout(self._layout(port.name, len(port.shape), None), len(port.shape))
+        layout = parse_layout(self._layout(port.name, len(port.shape)), len(port.shape))
         return replace(port, shape=layout.packed_shape(port.shape))
 
     def own_inputs(self, program: Program, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """The inputs of one of its programs, as another runtime wants them for the same file."""
         own, (_, sizes) = dict(inputs), Interface.of(program).accept(inputs)
-        for name, x in _inputs(program).items():
-            if name in self.layouts:
-                (unpack,) = x.users
-                shape = concrete_shape(unpack.result.shape, sizes, f'"{name}"')
-                layout = parse_layout(unpack.attrs["layout"], len(shape))
-                own[name] = unpack_array(inputs[name], layout, shape).copy()
+        for name, layout, shape in self._unpacked(program):
+            own_shape = concrete_shape(shape, sizes, f'"{name}"')
+            own[name] = unpack_array(inputs[name], layout, own_shape).copy()
         return own
 
     def record(self) -> Record:
@@ -191,7 +265,7 @@ class LaidOutSource(Source):
     def stored_shapes(self) -> Shapes:
         if not (stored := self.plain.stored_shapes()):
             return {}
-        inputs = _inputs(self._lay_out(self.plain.import_model(stored)))
+        inputs = _inputs(self._lay_out(self.plain.import_model(stored), stored))
         return {name: static_shape(inputs[name].shape) or () for name in stored}
 
     def external_digests(self) -> dict[str, bytes]:
@@ -204,6 +278,17 @@ class LaidOutSource(Source):
 def _inputs(program: Program) -> dict[str, Value]:
     names = (port.name for port in Interface.of(program).inputs)
     return dict(zip(names, program.entry.parameters, strict=False))  # the rest are state
+
+
+def _input_shapes(program: Program) -> Declared:
+    return {name: x.shape for name, x in _inputs(program).items()}
+
+
+def _of_rank(declared: Shape | None, rank: int) -> Shape:
+    """A model that declares no rank for an input leaves all its sizes open."""
+    if declared is not None and len(declared) == rank:
+        return declared
+    return tuple(symbol(f"dim{axis}") for axis in range(rank))
 
 
 def _outputs(program: Program) -> dict[str, Value]:

@@ -24,8 +24,9 @@ CHANNELS_FIRST, CHANNELS_LAST = "NC...", "N...C"
 _REST = "..."
 _SPATIAL = ("", "W", "HW", "DHW", "L", "T")
 _NUMBER, _COUNT = "[0-9]{1,9}", "[1-9][0-9]{0,8}"
+_NUMBERS = ("before", "step", "after", "tile")
 _TERM = re.compile(
-    rf"(?P<plain>[A-Z]|\.\.\.)|(?P<tile>{_COUNT})(?P<tiled>[a-z])"
+    rf"(?P<plain>[A-Z]|\.\.\.)|(?P<tile>{_COUNT})(?P<tiled>[a-z])(?P<full>!)?"
     rf"|\((?:(?P<before>{_NUMBER})\+)?(?:(?P<step>{_COUNT})\*)?(?P<spaced>[A-Z])"
     rf"(?:\+(?P<after>{_NUMBER}))?\)"
 )
@@ -39,10 +40,13 @@ class AxisMap(NamedTuple):
     step: int = 1
     after: int = 0
     tile: int = 0
+    full: bool = False  # the cells are promised to fill the last tile
 
     def split(self, size: Any) -> Shape:
         """The sizes of the one or two array axes that hold `size` elements."""
         cells = self.before + self.step * size + self.after
+        if self.full and isinstance(cells, int) and cells % self.tile:
+            raise IRError(f"{self.name} has {cells} cells, which do not fill tiles of {self.tile}")
         return (ceil_div(cells, self.tile), self.tile) if self.tile else (cells,)
 
     def place(self, position: Any) -> tuple[Any, ...]:
@@ -114,10 +118,9 @@ def _terms(text: str) -> list[AxisMap]:
                 f'cannot read "{text[position:]}". An axis is a capital letter, a tile such as 8c, '
                 "or a capital with padding and a stride, such as (1+2*W+1)"
             )
-        numbers = {f: int(n) for f in AxisMap._fields[1:] if (n := found[f])}
-        terms.append(
-            AxisMap(found["plain"] or found["spaced"] or found["tiled"].upper(), **numbers)
-        )
+        name = found["plain"] or found["spaced"] or found["tiled"].upper()
+        numbers = {field: int(found[field]) for field in _NUMBERS if found[field]}
+        terms.append(AxisMap(name, full=bool(found["full"]), **numbers))
         position = found.end()
     kinds = [(term.name, bool(term.tile)) for term in terms]
     for name, tiled in kinds:
@@ -149,8 +152,9 @@ def _spell_out(names: Sequence[str], rank: int) -> list[str]:
 
 def _layout(names: Sequence[str], terms: Sequence[AxisMap]) -> Layout:
     whole = {term.name: term for term in terms if not term.tile}
-    tiles = {term.name: term.tile for term in terms if term.tile}
-    axes = tuple(whole[name]._replace(tile=tiles.get(name, 0)) for name in names)
+    for term in (term for term in terms if term.tile):
+        whole[term.name] = whole[term.name]._replace(tile=term.tile, full=term.full)
+    axes = tuple(whole[name] for name in names)
     parts = [(a.name, tile) for a in axes for tile in ((0, a.tile) if a.tile else (0,))]
     order = (n for term in terms for n, part in enumerate(parts) if part == (term.name, term.tile))
     return Layout(axes, tuple(order))

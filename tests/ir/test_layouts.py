@@ -99,6 +99,14 @@ def test_a_pool_in_any_layout(layout):
     assert_gives(build.program, packed, [LAYOUTS[layout](y, 0)])
 
 
+def test_a_pools_spare_cells_reach_no_channel():
+    x, build = floats(1, 6, 2, 2), IRBuilder()
+    tiles = build.input("x", shape=[1, 2, 2, 2, 4])
+    pooled = build.sumpool(tiles, [2, 2], layout="NCHW4c")
+    build.ret(build.unpack(pooled, "NCHW4c", [1, 6, 1, 1]))
+    assert_gives(build.program, channel_tiles(x, np.nan), [x.sum((2, 3), keepdims=True)])
+
+
 @every_layout
 def test_conversions_between_layers_cancel(layout):
     build, weight = IRBuilder(), floats(6, 6, 1, 1)

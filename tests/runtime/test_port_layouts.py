@@ -9,6 +9,8 @@ import pytest
 import scratchv
 from scratchv import driver
 from scratchv.errors import InputError
+from scratchv.frontends.port_layouts import with_layouts
+from scratchv.frontends.source import Source
 from scratchv.ir import parse as parse_ir
 from tests.deploy.support import require_emulator
 from tests.onnx.support import assert_same, floats, i64, oracle, parse
@@ -98,6 +100,68 @@ def test_a_converted_model_is_known_to_be_channels_last(channels, to_first):
     assert_same(scratchv.compile(onnx_model, layouts=BOTH).run({"x": x}), {"y": y})
     planar = scratchv.compile(onnx_model, layouts={"x": "NCHW", "y": "NCHW"})
     assert_same(planar.run({"x": np.moveaxis(x, 3, 1)}), {"y": np.moveaxis(y, 3, 1)})
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "inner = MaxPool<kernel_shape=[1,2], pads=[0,0,0,1]>(first)",
+        """steps = QuantizeLinear(first, scale)  real = DequantizeLinear(steps, scale)
+        inner = Conv(real, weight)""",
+        """deep = SpaceToDepth<blocksize=2>(first)  sums = Conv(deep, wide)
+        inner = DepthToSpace<blocksize=2>(sums)""",
+        "small = Conv<strides=[2,2]>(first, weight)  inner = ConvTranspose<strides=[2,2]>(small, up)",
+        "inner = LRN<size=3>(sums)  sums = Conv(first, weight)",
+    ],
+    ids=["pool", "quantised", "blocks", "transposed", "lrn"],
+)
+def test_the_order_is_followed_through_other_layers(layers):
+    onnx_model = parse(
+        f"""(float[1,4,4,4] x) => (float[1,4,4,4] y) {{
+            first = Transpose<perm=[0,3,1,2]>(x)  {layers}  y = Transpose<perm=[0,2,3,1]>(inner)
+        }}""",
+        scale=np.float32(0.25),
+        weight=floats(4, 4, 1, 1),
+        wide=floats(16, 16, 1, 1),
+        up=floats(4, 4, 2, 2),
+    )
+    for name in BOTH:
+        program = with_layouts(Source.of(onnx_model), {name: "NCHW"}).import_model()
+        assert 'layout="NHWC->NCHW"' in str(program)
+
+
+def softmax(shape):
+    return parse(f"(float[{shape}] x) => (float[{shape}] y) {{ y = Softmax(x) }}")
+
+
+@pytest.mark.parametrize("shape", ["1,4,4,4", "n,c,h,w", "n,h,w,3", "1,32,24,3", "1,7,7,64"])
+@pytest.mark.parametrize("name", BOTH)
+def test_an_order_that_nothing_shows_is_refused(shape, name):
+    with pytest.raises(InputError, match=f'axis of "{name}".*: NCHW->NHWC or NHWC->NHWC'):
+        scratchv.compile(softmax(shape), layouts={name: "NHWC"})
+
+
+def test_the_callers_shapes_do_not_vouch_for_an_order():
+    with pytest.raises(InputError, match="before an arrow"):
+        scratchv.compile(softmax("n,c,h,w"), layouts=BOTH, shapes={"x": (2, 6, 5, 3)})
+
+
+def test_an_output_follows_its_input():
+    x = floats(1, 4, 4, 4)
+    y = oracle(softmax("1,4,4,4"), {"x": x})["y"]
+    model = scratchv.compile(softmax("1,4,4,4"), layouts={"x": "NHWC->NHWC", "y": "NCHW"})
+    assert_same(model.run({"x": x}), {"y": np.moveaxis(y, 3, 1)})
+
+
+def test_tiles_of_an_open_size_must_be_said_to_be_full():
+    source = parse("(float[2,c] x) => (float[1,1] y) { y = ReduceMean(x) }")
+    x = np.float32([[[1, 2, 3, np.nan]], [[4, 5, 6, np.nan]]])
+    for options in {}, {"shapes": {"x": x.shape}}:
+        with pytest.raises(InputError, match=r"Write 4c! for tiles that are full"):
+            scratchv.compile(source, layouts={"x": "NC4c"}, **options)
+    assert scratchv.compile(source, layouts={"x": "N(C+1)4c!"})(x) == 3.5
+    with pytest.raises(scratchv.ScratchVError, match="3 cells, which do not fill tiles of 4"):
+        scratchv.compile(network(), layouts={"x": "NCHW4c!"})
 
 
 def test_tflite_is_channels_last(cli, tmp_path):
