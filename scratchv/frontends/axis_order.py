@@ -1,7 +1,7 @@
 """Which axes of an input or an output are its batch and its channels.
 
 No file says so, and a format's habit is only a habit: a model converted from another framework
-keeps its old order at the ports, and transposes inside. So the nearest convolution or pool is asked.
+keeps its old order at the ports, and transposes inside. So the nearest window op is asked.
 """
 
 from __future__ import annotations

@@ -84,7 +84,7 @@ class LaidOutSource(Source):
             draft = self.plain.import_model(others or None, values)
         except ScratchVError as error:  # it cannot be read without those shapes
             ports = error.inputs if isinstance(error, NeedsSpecialization) else ()
-            declared = {port.name: port.shape for port in ports}
+            declared: Declared = {port.name: port.shape for port in ports}
             draft = self.plain.import_model(self._own_shapes(shapes, {}, declared), values)
             own_shapes = self._own_shapes(shapes, _inputs(draft), declared)
             return self.plain.import_model(own_shapes, values), declared

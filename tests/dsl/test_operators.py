@@ -64,7 +64,7 @@ def windows(x, kernel, stride):
         ("[i: 3] => let j = 2 - i in v[j] * i", V[::-1] * [0, 1, 2]),
         ("[i: 3] => where(i > 0, v[i - 1], 0)", [0, V[0], V[1]]),
         ("[i: 6] => a[i // 3, i % 3]", A.ravel()),
-        ("[i: 4] => v[i / 2 + 1]", [V[1], np.nan, V[2], np.nan]),
+        ("[i: 4] => where(i % 2 == 0, v[i / 2 + 1], 7)", [V[1], 7, V[2], 7]),
         ("mean([i: 2, j: size(a, 1)] => a[i, j])", A.mean()),
         ("f32(i32(a * 9) + 1)", np.trunc(A * 9) + 1),
         ("16777217 - 16777216", 0),

@@ -202,7 +202,7 @@ def test_bad_pairs_are_refused(carry, message):
 def test_a_pair_cannot_have_two_layouts():
     source = parse("(float[1,3,3,3] past) => (float[1,3,3,3] present) { present = Neg(past) }")
     with pytest.raises(InputError, match="give both one layout"):
-        scratchv.compile(source, carry=True, layouts={"past": "NHWC"})
+        scratchv.compile(source, carry=True, layouts={"past": "NCHW->NHWC"})
 
 
 def test_tuning_times_the_kernels_that_carrying_makes(tmp_path, cli):

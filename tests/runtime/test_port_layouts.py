@@ -110,7 +110,8 @@ def test_a_converted_model_is_known_to_be_channels_last(channels, to_first):
         inner = Conv(real, weight)""",
         """deep = SpaceToDepth<blocksize=2>(first)  sums = Conv(deep, wide)
         inner = DepthToSpace<blocksize=2>(sums)""",
-        "small = Conv<strides=[2,2]>(first, weight)  inner = ConvTranspose<strides=[2,2]>(small, up)",
+        """small = Conv<strides=[2,2]>(first, weight)
+        inner = ConvTranspose<strides=[2,2]>(small, up)""",
         "inner = LRN<size=3>(sums)  sums = Conv(first, weight)",
     ],
     ids=["pool", "quantised", "blocks", "transposed", "lrn"],

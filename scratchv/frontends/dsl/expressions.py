@@ -15,8 +15,9 @@ import numpy as np
 from scratchv.errors import IRError
 from scratchv.frontends.dsl.blocks import too_deep
 from scratchv.frontends.dsl.calls import find_operator, split_arguments
-from scratchv.frontends.dsl.division import DIVIDING, ZeroWatch
+from scratchv.frontends.dsl.faults import DIVIDING, FaultWatch, Met, is_within
 from scratchv.frontends.dsl.inputs import LARGEST_SIZE
+from scratchv.frontends.dsl.margins import keeps_within, margins_of
 from scratchv.frontends.dsl.operators import (
     ELEMENTWISE,
     REDUCTIONS,
@@ -54,6 +55,7 @@ _SIZE_ARITHMETIC: dict[str, Callable[[Any, Any], Dim]] = {
     "//": operator.floordiv,
     "%": operator.mod,
 }
+_COMPARING = ("<", "<=", ">", ">=", "==", "!=")
 
 
 @dataclass(frozen=True)
@@ -64,19 +66,34 @@ class ExpressionScope:
     names: Mapping[str, Binding]
     shapeless: set[Value]  # inputs that are scalars only for want of a shape
     depth: int  # of the regions open around the expression
-    zeros: ZeroWatch
+    faults: FaultWatch
     in_lambda: bool = False
     in_where: bool = False
     # Symbols for lambda indices, whose range is known, and for numbers that only a run knows.
     indices: set[str] = field(default_factory=set)
     unknowns: set[str] = field(default_factory=set)
+    # In a lambda: the faults of what `let` has bound, and what the guards prove of the indices.
+    deferred: Mapping[str, Met] = field(default_factory=dict)
+    margins: tuple[Dim, ...] = ()
+    differences: dict[Value, Dim] = field(default_factory=dict)
 
-    def _with(self, names: dict[str, Binding], **changes: Any) -> ExpressionScope:
+    def _with(
+        self, names: dict[str, Binding], met: dict[str, Met], **changes: Any
+    ) -> ExpressionScope:
         outer = cast("MutableMapping[str, Binding]", self.names)
-        return replace(self, names=ChainMap(names, outer), **changes)
+        deferred = ChainMap(met, cast("MutableMapping[str, Met]", self.deferred))
+        return replace(self, names=ChainMap(names, outer), deferred=deferred, **changes)
+
+    def _knowing(self, condition: Value, holds: bool) -> ExpressionScope:
+        margins = margins_of(condition, holds, self.differences)
+        return replace(self, margins=(*self.margins, *margins))
+
+    def _noted(self, node: Expression) -> tuple[Value, Met]:
+        met = Met()
+        return replace(self, faults=self.faults.noting(met)).value(node), met
 
     def _rearranged(self) -> ExpressionScope:
-        return replace(self, zeros=self.zeros.rearranged())
+        return replace(self, faults=self.faults.rearranged())
 
     def value(self, node: Expression, dtype: DataType = _F32) -> Value:
         """A number that is written out takes the type `dtype`."""
@@ -96,6 +113,7 @@ class ExpressionScope:
             case Numeral():
                 return self._number(node, dtype)
             case Name():
+                self.faults.use(self.deferred.get(node.text, Met()))
                 return self._as_value(self._look_up(node), dtype)
             case Items():
                 return self.build.constant(_table(node), dtype if dtype.is_float else _F32)
@@ -131,20 +149,59 @@ class ExpressionScope:
 
     def _let(self, node: Let) -> ExpressionScope:
         bound: dict[str, Binding] = {}
-        scope = self._rearranged()._with(bound)
+        met: dict[str, Met] = {}
+        scope = self._rearranged()._with(bound, met)
         for name, value in node.bindings:
             size = scope._dim(value)  # an index stays one, so that its range is still known
-            bound[name.text] = size if isinstance(size, Expr) else scope.value(value)
-        return self._with(bound)
+            if isinstance(size, Expr):
+                bound[name.text], met[name.text] = size, Met()
+            elif self.in_lambda:
+                bound[name.text], met[name.text] = scope._noted(value)
+            else:
+                bound[name.text] = scope.value(value)
+        return self._with(bound, met)
 
     def _chain(self, node: Infix, dtype: DataType) -> Value:
         if not node.links:
             return self.value(node.first, dtype)
+        if self.in_lambda and node.links[0][0].text in ("and", "or"):
+            return self._logic(node)
+        if self.in_lambda and (compared := self._compare_indices(node)):
+            return compared
         left: Expression | Value = node.first
         scope = self._rearranged() if any(sign.text == "@" for sign, _ in node.links) else self
         for sign, right in node.links:
             left = scope._apply(Call(sign.at, sign.text, [node.first, right]), left)
         return cast(Value, left)
+
+    def _logic(self, node: Infix) -> Value:
+        deciding = node.links[0][0].text == "or"
+        operands, scope = [self._noted(node.first)], self
+        result = operands[0][0]
+        for sign, right in node.links:
+            scope = scope._knowing(operands[-1][0], not deciding)
+            operands.append(scope._noted(right))
+            call = Call(sign.at, sign.text, [node.first, right])
+            result = self._apply(call, result, operands[-1][0])
+        if result.dtype is DataType.BOOL:
+            self.faults.use_unless_decided(operands, deciding)
+        else:
+            for _, met in operands:
+                self.faults.use(met)
+        return result
+
+    def _compare_indices(self, node: Infix) -> Value | None:
+        """In exact integers, so that what a guard says of an index is true of it."""
+        sign, right = node.links[0]
+        if sign.text not in _COMPARING:
+            return None
+        first, second = self._dim(node.first), self._dim(right)
+        if first is None or second is None or self.indices.isdisjoint(free_symbols(first, second)):
+            return None
+        call = Call(sign.at, sign.text, [node.first, right])
+        result = self._apply(call, self.build.index(first), self.build.index(second))
+        self.differences[result] = first - second
+        return result
 
     def _operands(self, nodes: Sequence[Expression | Value], chooses: bool) -> list[Value]:
         """Numbers and sizes take the type of the last operand that has one of its own."""
@@ -157,7 +214,8 @@ class ExpressionScope:
         for position, node in enumerate(nodes):
             scope, condition = self, typed[0] if chooses and typed else None
             if isinstance(condition, Value) and condition.dtype is DataType.BOOL:
-                scope = replace(self, zeros=self.zeros.chosen_if(condition, position == 1))
+                scope = replace(self, faults=self.faults.chosen_if(condition, position == 1))
+                scope = scope._knowing(condition, position == 1)
             typed.append(node if isinstance(node, Value) or adapts(node) else scope.value(node))
         dtypes = [x.dtype for x in typed if isinstance(x, Value) and x.dtype is not DataType.BOOL]
         dtype = dtypes[-1] if dtypes else _F32
@@ -171,8 +229,8 @@ class ExpressionScope:
                 return self._reduce(call, term)
         return replace(self, in_where=self.in_where or call.operator == "where")._apply(call)
 
-    def _apply(self, call: Call, first: Expression | Value | None = None) -> Value:
-        """`first` stands in for the first operand."""
+    def _apply(self, call: Call, *leading: Expression | Value) -> Value:
+        """`leading` stand in for the first operands."""
         body = find_operator(call)
         if self.in_lambda and body is WHOLE_TENSOR.get(call.operator):
             raise Mistake(
@@ -182,14 +240,14 @@ class ExpressionScope:
             )
         nodes, keywords = split_arguments(call, body, self.size)
         scope = self if body is ELEMENTWISE.get(call.operator) else self._rearranged()
-        given = nodes if first is None else [first, *nodes[1:]]
+        given = [*leading, *nodes[len(leading) :]]
         operands = scope._operands(given, chooses=call.operator == "where")
         with blame(call.at, f"`{call.operator}`"):
             try:
                 self._give_shapes(call.operator, operands, keywords)
                 result = body(self.build, *operands, **keywords)
                 if call.operator in DIVIDING:
-                    self.zeros.divide_by(operands[1])
+                    self.faults.divide_by(operands[1])
                 return result
             except IRError as error:
                 raise IRError(f"{error}{self._missing_shapes(operands)}") from None
@@ -241,7 +299,7 @@ class ExpressionScope:
         if (result := self._exact(node, divisors)) is not None:
             for divisor in divisors:
                 if isinstance(divisor, Expr) and not proves_le(1, divisor):
-                    self.zeros.rearranged().divide_by(self.build.index(divisor))
+                    self.faults.rearranged().divide_by(self.build.index(divisor))
         return result
 
     def _exact(self, node: Expression, divisors: list[Dim]) -> Dim | None:
@@ -332,14 +390,16 @@ class ExpressionScope:
         axes = zip(node.indices, index, tensor.shape, strict=False)
         doubtful = [self._may_stray(place.at, position, size) for place, position, size in axes]
         if self.in_lambda:
-            outside = math.nan if tensor.dtype.is_float else 0
-            return self.build.element(tensor, index, outside if any(doubtful) else None)
-        for position, doubt in zip(map(self.build.index, index), doubtful, strict=True):
+            for position, size, doubt in zip(index, tensor.shape, doubtful, strict=True):
+                if doubt and not keeps_within(self.margins, position, size):
+                    self.faults.read_at(position, size)
+            return self.build.element(tensor, index, 0 if any(doubtful) else None)
+        for position, doubt in zip(index, doubtful, strict=True):
             if doubt:
-                below = self.build.lt(position, tensor.shape[0])
-                inside = self.build.and_(self.build.ge(position, 0), below)
+                inside = is_within(self.build, position, tensor.shape[0])
                 self.build.check(inside, f"an index is outside an axis of size {tensor.shape[0]}")
-            tensor = self.build.gather(tensor, self.build.cast(position, DataType.INT64))
+            row = self.build.cast(self.build.index(position), DataType.INT64)
+            tensor = self.build.gather(tensor, row)
         return tensor
 
     def _may_stray(self, at: Position, position: Dim, size: Dim) -> bool:
@@ -370,10 +430,11 @@ class ExpressionScope:
         return extents
 
     def _body(self, node: Lambda, regions: int) -> Callable[..., Value]:
-        def element(zeros: ZeroWatch, *index: Dim) -> Value:
+        def element(faults: FaultWatch, *index: Dim) -> Value:
             self.indices.update(free_symbols(*index))
             names = {name.text: at for (name, _), at in zip(node.indices, index, strict=True)}
-            scope = self._with({**names}, in_lambda=True, depth=self.depth + regions, zeros=zeros)
+            met, depth = {name: Met() for name in names}, self.depth + regions
+            scope = self._with({**names}, met, in_lambda=True, depth=depth, faults=faults)
             return scope.value(node.body)
 
         return element
@@ -384,18 +445,18 @@ class ExpressionScope:
                 node.at, "a lambda inside another must be reduced, as in `sum([k: n] => ...)`"
             )
         compute = partial(self.build.compute, self._extents(node, 1))
-        return self.zeros.over(self._body(node, 1), compute, compute)
+        return self.faults.over(self._body(node, 1), compute, compute)
 
     def _reduce(self, call: Call, term: Lambda) -> Value:
         if not self.in_lambda:
             inner = replace(self, in_lambda=True, depth=self.depth + 1)
             compute = partial(self.build.compute, ())
-            return self.zeros.over(
-                lambda zeros: replace(inner, zeros=zeros)._reduce(call, term), compute, compute
+            return self.faults.over(
+                lambda faults: replace(inner, faults=faults)._reduce(call, term), compute, compute
             )
         regions = len(term.indices)
         extents = self._extents(term, regions)
-        total = self.zeros.over(
+        total = self.faults.over(
             self._body(term, regions),
             partial(self.build.reduce_over, REDUCTIONS[call.operator], extents),
             partial(self.build.reduce_over, "max", extents),

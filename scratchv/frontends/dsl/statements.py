@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from scratchv.frontends.dsl.blocks import always_returns, may_return, too_deep, walk
-from scratchv.frontends.dsl.division import ZeroWatch
 from scratchv.frontends.dsl.expressions import Binding, ExpressionScope
+from scratchv.frontends.dsl.faults import FaultWatch
 from scratchv.frontends.dsl.flow import Liveness, Origins, assigned, reads
 from scratchv.frontends.dsl.inputs import Inputs
 from scratchv.frontends.dsl.joins import RETURNED, Join, bound_flag, result_variable
@@ -143,7 +143,7 @@ class _Translator:
                 self._build.check(self._flag(bound_flag(name), variables), message)
         names: ChainMap[str, Any] = ChainMap(variables, self._sizes)
         return ExpressionScope(
-            self._build, names, self._shapeless, self._depth, ZeroWatch(self._build)
+            self._build, names, self._shapeless, self._depth, FaultWatch(self._build)
         )
 
     def _mark(self, statement: Statement) -> None:

@@ -120,7 +120,7 @@ class KernelBuilder(IRBuilder):
         for position, size in zip(index, shape, strict=True):
             margins = [m for m in (position, size - 1 - position) if not proves_le(0, m)]
             if self.varies(position):
-                tests += map(self._lanes_not_negative, margins)
+                tests += map(self.lanes_not_negative, margins)
             elif len(margins) == 2:  # as unsigned, a negative position is too large
                 sides = (self.cast(self.index(side), self._unsigned) for side in (position, size))
                 tests.append(self.lt(*sides))
@@ -130,14 +130,14 @@ class KernelBuilder(IRBuilder):
                 tests.append(self.lt(self.index(position), self.index(size)))
         return tests
 
-    def _lanes_not_negative(self, dim: Dim) -> Value:
+    def lanes_not_negative(self, dim: Dim) -> Value:
         """Without dividing vectors, and where it can be, as a bound on the lane's number."""
         moving = self.varying_part(dim)
         rest = dim - moving
         for sign in (1, -1):
             atom = as_atom(sign * moving)
             if atom and atom.kind == "//" and isinstance(by := atom.arguments[1], int):
-                return self._lanes_not_negative(
+                return self.lanes_not_negative(
                     sign * atom.arguments[0] + rest * by + (by - 1) * (sign < 0)
                 )
             if atom and atom.text in self._lanes:

@@ -156,6 +156,9 @@ class Elements(ElementReader):
         assert result is not None
         return result
 
+    def lane_mask(self, margin: Dim) -> Value | None:
+        return self.build.lanes_not_negative(margin) if self.build.varies(margin) else None
+
     def widen(self, value: Value) -> Value:
         return self.build.broadcast(value, (self.lanes,)) if self.lanes > 1 else value
 

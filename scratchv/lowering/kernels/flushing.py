@@ -58,9 +58,9 @@ def _follow(op: Instruction, floats: list[_Known]) -> _Known | None:
         return floats[0]
     if op.opcode not in (OpCode.ADD, OpCode.SUB, OpCode.MUL, OpCode.DIV):
         return None
-    if (magnitude := _magnitude(op.operands[1])) is not None:
-        return _with_constant(op.opcode, *floats, magnitude)
     left, right = floats
+    if (magnitude := _magnitude(op.operands[1])) is not None:
+        return _with_constant(op.opcode, left, right, magnitude)
     if op.opcode is OpCode.MUL and left.whole_up_to:
         return _Known(right.doubt * left.whole_up_to)
     return None

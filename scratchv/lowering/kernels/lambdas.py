@@ -14,6 +14,15 @@ from scratchv.ir.sizes.evaluation import evaluate_index
 if TYPE_CHECKING:
     from scratchv.lowering.kernels.reader import ElementReader
 
+# What is 0 or more where a comparison of indices holds.
+_MARGINS: dict[OpCode, Callable[[Dim, Dim], Dim]] = {
+    OpCode.GE: lambda left, right: left - right,
+    OpCode.GT: lambda left, right: left - right - 1,
+    OpCode.LE: lambda left, right: right - left,
+    OpCode.LT: lambda left, right: right - left - 1,
+}
+_NO_OVERFLOW = 1 << 30
+
 
 def inline_compute(at: ElementReader, op: Instruction, index: Index) -> Value:
     return InlinedLambda(at, op, index).run(op.regions[0])[0]
@@ -90,6 +99,11 @@ class InlinedLambda:
             return build.constant(op.attrs["value"].item(), op.result.dtype)
         if op.opcode is OpCode.DIM:
             return build.cast(build.index(op.attrs["values"][0]), op.result.dtype)
+        if op.opcode in _MARGINS and all(x in self.dims for x in op.operands):
+            sides = [self.dims[x] for x in op.operands]
+            is_small = all(abs(side) < _NO_OVERFLOW for side in sides if isinstance(side, int))
+            if is_small and (mask := self.at.lane_mask(_MARGINS[op.opcode](*sides))):
+                return mask
         if op.opcode is not OpCode.ELEMENT:
             return build.op(op.opcode, *map(self.value, op.operands), **op.attrs)
         inner = op.operands[0]

@@ -92,6 +92,10 @@ class ElementReader(ABC):
         """Whether a lambda's arithmetic may stay this expression, and need not become a value."""
         return True
 
+    def lane_mask(self, margin: Dim) -> Value | None:
+        """The lanes where `margin` is 0 or more, if there is a cheaper way than to compare it."""
+        return None
+
     @abstractmethod
     def loop(self, start: Dim, stop: Dim, initial: Sequence[Value], turn: Turn) -> Sequence[Value]:
         """A loop in a lambda. Its limits may differ from lane to lane."""
