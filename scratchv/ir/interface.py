@@ -204,7 +204,9 @@ def _as_array(port: Port, given: Any) -> Array:
         if not hasattr(given, "dtype") and array.dtype.kind in (
             "biuf" if port.dtype.is_float else "iu"
         ):
-            array = array if wanted.kind == "b" else np.array(given, wanted)
+            numbers, array = array, array if wanted.kind == "b" else np.array(given, wanted)
+            if port.dtype.is_integer and (wrapped := array.astype(object) != numbers).any():
+                raise OverflowError(f"{numbers[wrapped][0]} does not fit")
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InputError(f'the input "{port.name}" is not an array of {wanted}: {error}') from None
     if wanted.kind == "V" and array.dtype == f"V{wanted.itemsize}":

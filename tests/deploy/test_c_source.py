@@ -111,6 +111,23 @@ def test_floats_have_the_objects_bits_where_the_compiler_would_fuse(tmp_path):
     assert [line.replace("net0", "net1") for line in headers[0]] == headers[1]
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-mfpmath=387", "wider registers"),
+        ("-funsafe-math-optimizations", "-fno-fast-math"),
+        ("-U__BYTE_ORDER__ -D__BIG_ENDIAN__=1", "little-endian"),
+    ],
+)
+def test_a_compiler_that_would_change_the_answer_is_refused(cli, tmp_path, flags, message):
+    if "387" in flags and "x86_64" not in tool("gcc", "-dumpmachine"):
+        flags = "-U__FLT_EVAL_METHOD__ -D__FLT_EVAL_METHOD__=2"
+    (tmp_path / "net.dsl").write_text("input x: f32[2]\nreturn round(x)\n")
+    assert cli("compile", tmp_path / "net.dsl", "-o", tmp_path, "--emit", "c").status == 0
+    with pytest.raises(AssertionError, match=f"#error .*{message}"):
+        tool("gcc", "-E", *flags.split(), "net.c", cwd=tmp_path)
+
+
 def test_a_multiply_add_fuses_as_llvm_has_it():
     single, double = DataType.FLOAT32, DataType.FLOAT64
     assert fuses(TARGETS["rv32imafc"], single, 0)

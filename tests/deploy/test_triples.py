@@ -59,6 +59,7 @@ def test_the_header_names_the_flag_that_risc_v_needs(cli, samples, tmp_path):
 
 def test_features_adjust_a_cpu_or_a_named_target():
     assert resolve_target("x86_64-linux-gnu", "haswell", "-avx2").vector_bytes == 16
+    assert resolve_target("rv32imc", features="+zve32x,+zvl32b").vector_bytes == 0
     extended = resolve_target("rv32imc", features="zbb")
     assert (extended.has("m"), extended.has("zbb"), extended.abi) == (True, True, "ilp32")
 

@@ -25,7 +25,8 @@ _PRELUDE = """\
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined __BYTE_ORDER__ && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#if (defined __BYTE_ORDER__ && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__) || \\
+    (defined __BIG_ENDIAN__ && __BIG_ENDIAN__)
 #error "the weights are laid out for a little-endian machine"
 #endif
 
@@ -56,8 +57,13 @@ _PRELUDE = """\
 
 _EXACT_FLOATS = """\
 /* Each operation must round on its own, and keep NaN, infinity and the sign of zero. */
-#if defined __FAST_MATH__ || (defined __FINITE_MATH_ONLY__ && __FINITE_MATH_ONLY__)
+#if defined __FAST_MATH__ || defined __ASSOCIATIVE_MATH__ || defined _M_FP_FAST || \\
+    (defined __FINITE_MATH_ONLY__ && __FINITE_MATH_ONLY__)
 #error "compile this file with -fno-fast-math"
+#endif
+#include <float.h>
+#if defined FLT_EVAL_METHOD && (FLT_EVAL_METHOD < 0 || FLT_EVAL_METHOD == 2)
+#error "floats must not be kept in wider registers: on x86, compile with -msse2 -mfpmath=sse"
 #endif
 #if defined __GNUC__ && !defined __clang__
 #pragma GCC optimize("fp-contract=off")

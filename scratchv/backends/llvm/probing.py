@@ -77,7 +77,8 @@ def _probe(triple: str, cpu: str, features: str, abi: str) -> Target:
     implied = [f"+{feature}" for feature in _candidates(given) if f'@"has {feature}"' not in answer]
     kept = [f for f in listed if f[1:] not in _candidates(given) or f[0] == "-" or f in implied]
     kept += [feature for feature in implied if feature not in kept]
-    if "+zve32x" in implied and "+zvl64b" not in implied and "-zvl64b" not in listed:
+    is_shorter = "-zvl64b" in listed or "+zvl32b" in listed
+    if "+zve32x" in implied and "+zvl64b" not in implied and not is_shorter:
         kept.append("+zvl64b")  # LLVM has no use for shorter registers
     if given.family == "arm" and "+v7" not in implied:
         kept.insert(0, "+strict-align")  # an unaligned load may trap, or silently rotate its word
