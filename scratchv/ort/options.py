@@ -18,6 +18,7 @@ CPU_PROVIDER = "CPUExecutionProvider"
 _PROVIDERS_WITHOUT_DEVICE = (CPU_PROVIDER, "AzureExecutionProvider")
 NATIVE_MODULE = "onnxruntime.capi.onnxruntime_pybind11_state"
 WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+_SESSIONS_MAKER = 4  # how far up the stack, past the constructor and its decorator
 
 Providers: TypeAlias = Sequence[str | tuple[str, dict[Any, Any]]] | None
 
@@ -171,14 +172,16 @@ def set_default_logger_severity(severity: int) -> None:
     """ScratchV keeps no log, so there is nothing to filter."""
 
 
-def check_providers(providers: Providers) -> None:
+def check_providers(providers: Providers, stacklevel: int = _SESSIONS_MAKER) -> None:
     """As in ONNX Runtime, the CPU stands in for a provider that is not there, with a warning."""
     if isinstance(providers, str) or not isinstance(providers, Sequence | None):
         raise InputError(f'providers must be a list such as ["{CPU_PROVIDER}"]; got {providers!r}')
     for provider in providers or ():
         name = provider[0] if isinstance(provider, tuple) and provider else provider
         if name not in _PROVIDERS_WITHOUT_DEVICE:
-            warnings.warn(f"ScratchV has no provider {name!r}, and runs on the CPU", stacklevel=3)
+            warnings.warn(
+                f"ScratchV has no provider {name!r}, and runs on the CPU", stacklevel=stacklevel
+            )
 
 
 def check_session_options(options: Any) -> None:
@@ -189,7 +192,9 @@ def check_session_options(options: Any) -> None:
         raise InputError(f"session.gqa_value_layout is {layout!r}, but ScratchV has only 'BNSH'")
     if config_entry(options, "session.set_denormal_as_zero") == "1":
         message = "session.set_denormal_as_zero is set, but ScratchV keeps subnormal floats"
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=_SESSIONS_MAKER)
     for name in ("optimized_model_filepath", "enable_profiling"):
         if getattr(options, name):
-            warnings.warn(f"{name} is set, but ScratchV writes no such file", stacklevel=3)
+            warnings.warn(
+                f"{name} is set, but ScratchV writes no such file", stacklevel=_SESSIONS_MAKER
+            )

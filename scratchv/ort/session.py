@@ -173,7 +173,7 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers = None, provider_options: Sequence[dict[Any, Any]] | None = None
     ) -> None:
-        check_providers(providers)
+        check_providers(providers, stacklevel=3)
 
     def disable_fallback(self) -> None:
         """There is one provider, and so none to fall back to."""

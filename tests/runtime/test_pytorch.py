@@ -1,5 +1,6 @@
 """PyTorch's ways in, beside eager mode. Exporting is slow, so each export serves many checks."""
 
+import copy
 import functools
 import pickle
 
@@ -121,12 +122,24 @@ def test_exported_programs():
     module, x = nn.Linear(3, 2), torch.randn(5, 3)
     rows = torch.export.Dim("rows", max=8)
     program = torch.export.export(module, (torch.ones(2, 3),), dynamic_shapes=[{0: rows}])
-    model = scratchv.compile(program)
+    stripped = copy.copy(program)
+    stripped.example_inputs = None
+    model = scratchv.compile(stripped)
     module.load_state_dict(nn.Linear(3, 2).state_dict())
     assert_close(model(x), module(x))
     with pytest.raises(InputError, match="<= 8"):
         model(torch.ones(9, 3))
     assert_close(scratchv.compile(torch.onnx.export(program, verbose=False))(x), module(x))
+
+
+def test_conditions_that_only_the_exporter_meets(exports):
+    def function(x):
+        return functional.adaptive_max_pool2d(x, 2), functional.adaptive_avg_pool2d(x, (3, 5))
+
+    compiled = torch.compile(function, backend="scratchv", dynamic=True)
+    for x in torch.randn(1, 4, 6), torch.randn(1, 8, 14):
+        assert_close(compiled(x), function(x))
+    assert len(exports) == 2  # the first is only for windows of 2 by 3
 
 
 def test_refusals():

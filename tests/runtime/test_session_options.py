@@ -191,7 +191,7 @@ def test_reading_their_options_leaves_no_trace(path, monkeypatch, capfd):
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     with pytest.warns(UserWarning, match="is set, but") as warned:
         onnxruntime.InferenceSession(path, options)
-    assert len(warned) == 3
+    assert [warning.filename for warning in warned] == [__file__] * 3
     assert sorted(os.listdir()) == before
     assert not capfd.readouterr().err
     assert options.enable_profiling

@@ -103,16 +103,40 @@ def _scaled_dot_product(
     return aten._scaled_dot_product_attention_math(query, key, value, attn_mask, *args, **kwargs)[0]
 
 
+def _adaptive_average(x: Tensor, size: list[int]) -> Any:
+    """PyTorch's own rule unrolls the windows, so it holds for only a few sizes."""
+    if not _has_open_windows(x, size):
+        return NotImplemented
+    y = x.to(torch.promote_types(x.dtype, torch.float32))
+    for axis, count in zip((-2, -1), size, strict=True):
+        length, windows = x.shape[axis], torch.arange(count)[:, None]
+        start, end = windows * length // count, ((windows + 1) * length + count - 1) // count
+        places = torch.arange(length)
+        picked = torch.where((start <= places) & (places < end), y.mT.unsqueeze(-2), 0)
+        y = picked.sum(-1) / (end - start)[:, 0]
+    return y.to(x.dtype)
+
+
+def _has_open_windows(x: Tensor, size: list[int]) -> bool:
+    """One window over the whole image is a plain mean."""
+    is_whole = all(isinstance(count, int) and count == 1 for count in size)
+    return not is_whole and any(isinstance(length, torch.SymInt) for length in x.shape[-2:])
+
+
 def decomposed(program: ExportedProgram) -> ExportedProgram:
     """Tracing again is slow, so only a program that needs it pays."""
     used = {node.target for node in program.graph.nodes}
     table = {op: rule for op, rule in DECOMPOSITIONS.items() if op in used}
+    pools = program.graph.find_nodes(op="call_function", target=aten.adaptive_avg_pool2d.default)
+    if any(_has_open_windows(pool.args[0].meta["val"], pool.args[1]) for pool in pools):
+        table[aten.adaptive_avg_pool2d.default] = _adaptive_average
     return program.run_decompositions(table) if table else program
 
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._native_multi_head_attention.default: _attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    aten._adaptive_avg_pool2d.default: _adaptive_average,
     # The exporter gives a batch norm in training mode the stored statistics, and not the batch's.
     **get_decompositions([aten._native_batch_norm_legit_functional]),
     # It loses groups of heads, and does not give zeros for a row that is all masked.

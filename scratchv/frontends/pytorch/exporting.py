@@ -8,7 +8,8 @@ import logging
 import re
 import threading
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -55,8 +56,10 @@ class Export:
                 output_names=outputs,
                 verbose=False,
             )
-            self._guards = getattr(program.module(), "_guards_fn", None)
-        assert converted is not None and converted.exported_program is not None
+            assert converted is not None and converted.exported_program is not None
+            # The exporter traces again as it decomposes, and may meet conditions of its own.
+            stages = program, converted.exported_program
+            self._guards = [_guards_of(stage, self.leaves) for stage in stages if self.places]
         signature = converted.exported_program.graph_signature
         if written := {**signature.buffers_to_mutate, **signature.user_inputs_to_mutate}:
             raise UnsupportedError(
@@ -92,11 +95,21 @@ class Export:
             if not all(_may_vary(leaves[place], axis) for axis in axes):
                 return "a size that varies is below 2"
         try:
-            if self._guards is not None:
-                self._guards.forward(*leaves)
+            for guards in self._guards:
+                guards(*leaves)
         except AssertionError as error:
             return str(error)
         return None
+
+
+def _guards_of(program: ExportedProgram, leaves: list[Any]) -> Callable[..., None]:
+    """PyTorch leaves them out if examples are missing, or a caller's path has certain words."""
+    program = copy.copy(program)
+    program._example_inputs = pytree.tree_unflatten(leaves, program.call_spec.in_spec)
+    with ThreadPoolExecutor(1) as without_callers:
+        module: Any = without_callers.submit(program.module).result()
+    guards: Callable[..., None] = module._guards_fn.forward
+    return guards
 
 
 def _on_copies(program: ExportedProgram) -> ExportedProgram:
