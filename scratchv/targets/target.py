@@ -133,4 +133,4 @@ class Target:
         return max(1, self.vector_bytes // dtype.bytes)
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return f",+{feature}," in f",{self.features},"

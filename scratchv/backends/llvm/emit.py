@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from scratchv.backends.llvm.arithmetic import ELEMENTWISE
 from scratchv.backends.llvm.context import field_address
 from scratchv.backends.llvm.interrupts import INTERRUPTED
-from scratchv.backends.llvm.memory import MEMORY, ZEROS
+from scratchv.backends.llvm.memory import MEMORY, ZEROS, shared_addresses
 from scratchv.backends.llvm.writer import Operand, Writer, lanes_of, quoted
 from scratchv.errors import InternalError
 from scratchv.ir import BasicBlock, Function, Instruction, OpCode, Program, Value
@@ -189,6 +189,7 @@ class ModuleEmitter:
             self.values.update(zip(block.parameters, fresh, strict=True))
             if direct:
                 del tops[block]
+            out.shared_addresses = shared_addresses(block, out.target)
             if block in self.stops:
                 self._stop_if_interrupted()
             for op in block.instructions[1:]:

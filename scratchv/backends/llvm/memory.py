@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from scratchv.backends.llvm.dot_product import dot_add
 from scratchv.backends.llvm.writer import Operand, Writer, lanes_of
-from scratchv.ir import DataType, Instruction, OpCode, Value
+from scratchv.ir import BasicBlock, DataType, Instruction, OpCode, Value
+from scratchv.targets import Target
 
 ZEROS = "@sv.zeros"
+_ACCESSES = (OpCode.LOAD, OpCode.STORE, OpCode.PREFETCH)
 
 
 def _advance(out: Writer, pointer: Operand, dtype: DataType, steps: Operand) -> Operand:
@@ -20,13 +23,40 @@ def _advance(out: Writer, pointer: Operand, dtype: DataType, steps: Operand) -> 
     return out.let("ptr", lanes, f"getelementptr {out.stored(dtype)}, {pointer}, {steps}")
 
 
+def _place(op: Instruction) -> tuple[Value, ...]:
+    """The buffer and the index of an access."""
+    return op.operands[1:3] if op.opcode is OpCode.STORE else op.operands[:2]
+
+
+def shared_addresses(block: BasicBlock, target: Target) -> dict[tuple[Value, ...], Operand | None]:
+    """The places that several of the block's accesses differ from only by a constant.
+
+    LLVM's loop strength reduction weighs every pair of a loop's addresses, for a third of its whole
+    time. x86 folds any constant into an access, so there it need see only what they share.
+    """
+    if target.family != "x86_64":
+        return {}
+    counts = Counter(_place(op) for op in block if op.opcode in _ACCESSES)
+    return {
+        (buffer, index): None
+        for (buffer, index), count in counts.items()
+        if count > 1 and not (index.constant or index.shape)
+    }
+
+
 def _address(
     out: Writer, op: Instruction, dtype: DataType, buffer: Operand, index: Operand
 ) -> Operand:
     offset = Operand(out.index, 0, str(op.attrs["offset"]))
     if index.lanes:
         return _advance(out, _advance(out, buffer, dtype, offset), dtype, index)
-    return _advance(out, _advance(out, buffer, dtype, index), dtype, offset)
+    if (place := _place(op)) not in out.shared_addresses:
+        base = _advance(out, buffer, dtype, index)
+    else:
+        base = out.shared_addresses[place] = out.shared_addresses[place] or out.let(
+            "ptr", 0, f"freeze {_advance(out, buffer, dtype, index)}"
+        )
+    return _advance(out, base, dtype, offset)
 
 
 def _goes_lane_by_lane(out: Writer) -> bool:

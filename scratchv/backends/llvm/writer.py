@@ -64,6 +64,7 @@ class Writer:
         self.stack: list[str] = []  # allocas, which belong at the top of their function
         self.suffix = ""  # the debug location that ends each instruction
         self.zero_bytes = 0
+        self.shared_addresses: dict[tuple[Value, ...], Operand | None] = {}  # of the open block
         self._count = 0
 
     def bits(self, dtype: DataType) -> int:

@@ -28,7 +28,7 @@ from scratchv.ir.shapes import Index, delinearize
 from scratchv.lowering.kernels.elements import Elements, across
 from scratchv.lowering.kernels.stage import Stage
 from scratchv.lowering.schedules.packing import aligned_zeros, pack_panels
-from scratchv.lowering.schedules.tile import LINE_BYTES, Tile, accumulate, zero_sums
+from scratchv.lowering.schedules.tile import LINE_BYTES, Tile, accumulate, multiply_add, zero_sums
 from scratchv.lowering.schedules.winograd_guard import PatchEnergy, channel_importance
 from scratchv.lowering.schedules.winograd_transforms import (
     transform_inputs,
@@ -237,7 +237,9 @@ class _Generator:
             def right(k: Dim) -> list[Value]:
                 for offset in range(0, stride * streams, self.line):
                     build.prefetch(ahead, k * stride + offset)
-                return self._step_of(weights, k)
+                starts = range(0, tile.width, tile.lanes)
+                positions = ((k * tile.width + n) * tile.group for n in starts)
+                return [build.load(weights, at, tile.lanes * tile.group) for at in positions]
 
             def left(row: int, k: Dim) -> Value:
                 return build.load(rows, row * self.input_stride + k * tile.group, tile.group)
@@ -247,12 +249,6 @@ class _Generator:
             for position, value in enumerate(sums):
                 row, vector = divmod(position, tile.vectors)
                 build.store(value, target, row * self.output_stride + vector * tile.lanes)
-
-    def _step_of(self, weights: Value, step: Dim) -> list[Value]:
-        tile = self.plan.tile
-        starts = range(0, tile.width, tile.lanes)
-        positions = ((step * tile.width + n) * tile.group for n in starts)
-        return [self.build.load(weights, at, tile.lanes * tile.group) for at in positions]
 
     def _copy_input(self, patch: Dim, target: Value) -> None:
         """Puts the patch's own pixels, padding and all, in place of their transform."""
@@ -264,25 +260,33 @@ class _Generator:
                 self.build.store(self.build.cast(pixel, target.dtype), target, position, at.tail)
 
     def _convolve_directly(self, pixels: Value, products: Value, panel: Dim) -> None:
-        """Puts the patch's outputs in the top left corner of its products, a row at a time."""
+        """Puts the patch's outputs in the top left corner of its products.
+
+        It seldom runs, so its tile is small, which compiles fast: one vector of a row of outputs.
+        """
         build, chosen, width = self.build, self.plan, self.plan.sides[1]
-        tile, depth = chosen.tile._replace(rows=chosen.outputs[1]), chosen.kernel[1] * self.channels
-        with build.loop(chosen.outputs[0]) as row:
+        whole, depth = chosen.tile, chosen.kernel[1] * self.channels
+        tile, group = whole._replace(rows=chosen.outputs[1], vectors=1), whole.group
+        with self.kernel.spread([whole.vectors, chosen.outputs[0]]) as (vector, row):
 
             def line_of_taps(line: Dim, *sums: Value) -> Sequence[Value]:
                 seen = build.view(pixels, (row + line) * width * self.channels)
-                taps = build.view(self.taps, (panel * chosen.kernel[0] + line) * depth * tile.width)
+                first = (panel * chosen.kernel[0] + line) * depth * whole.width
+                taps = build.view(self.taps, first + vector * tile.width * group)
 
-                def left(column: int, k: Dim) -> Value:
-                    return build.load(seen, column * self.channels + k * tile.group, tile.group)
+                def step(k: Dim, *sums: Value) -> Sequence[Value]:
+                    def left(column: int) -> Value:
+                        return build.load(seen, column * self.channels + k * group, group)
 
-                return accumulate(
-                    build, tile, sums, depth // tile.group, left, lambda k: self._step_of(taps, k)
-                )
+                    weights = build.load(taps, k * whole.width * group, tile.lanes * group)
+                    return multiply_add(build, tile, sums, left, [weights])
+
+                return build.repeat(depth // group, sums, step)
 
             sums = build.repeat(chosen.kernel[0], zero_sums(build, tile, _F32), line_of_taps)
-            for position, value in enumerate(sums):
-                build.store(value, products, row * width * tile.width + position * tile.lanes)
+            target = build.view(products, row * width * whole.width + vector * tile.width)
+            for column, value in enumerate(sums):
+                build.store(value, target, column * whole.width)
 
     def _transform_output(self, patch: Dim, products: Value, panel: Dim, direct: Value) -> None:
         tile, corner = self.plan.tile, self._corner(patch)

@@ -19,7 +19,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 
@@ -65,22 +64,20 @@ class PatchEnergy:
         with self.build.loop(self.slots) as slot:
             self.build.store(self.zero, self.sums, slot * self.lanes)
 
-    def _slot(self, strip: int, column: Dim) -> Dim:
+    def _slot(self, strip: Dim, band: Dim) -> Dim:
         """There is one vector of sums for each strip of rows and band of columns."""
-        band = ceil_div(column, len(_halves(self.width)[0])) if self.width > 1 else 0
         return (strip * _BANDS + band) * self.lanes
 
     def add(self, at: Elements, channel: Dim, column: Dim, pixels: Sequence[Value]) -> None:
         build = self.build
         importance = build.load_constant(self.importance, channel - at.lane, at.lanes, at.tail)
+        band = ceil_div(column, len(_halves(self.width)[0])) if self.width > 1 else 0
         for strip, (first, *others) in enumerate(self.strips):
             squares = build.mul(pixels[first], pixels[first])
             for row in others:
                 squares = build.fma(pixels[row], pixels[row], squares)
-            so_far = build.load(self.sums, self._slot(strip, column), at.lanes)
-            build.store(
-                build.fma(squares, importance, so_far), self.sums, self._slot(strip, column)
-            )
+            so_far = build.load(self.sums, self._slot(strip, band), at.lanes)
+            build.store(build.fma(squares, importance, so_far), self.sums, self._slot(strip, band))
 
     def _whole(self) -> Value:
         def add_slot(slot: Dim, total: Value) -> list[Value]:
@@ -94,15 +91,17 @@ class PatchEnergy:
     def is_even(self, outputs: Sequence[int], room: Shape) -> Value:
         """Of the patch's `outputs`, as many rows and columns as `room` lie within the result."""
         build, whole = self.build, self._whole()
-        even = build.lt(whole, math.inf)
-        for (down, rows), (along, columns) in product(
-            enumerate(_halves(self.height)), enumerate(_halves(self.width))
-        ):
-            share = len(rows) * len(columns) / (self.height * self.width)
-            enough = build.mul(whole, share / _MOST_ENERGY_RATIO)
-            quadrant = build.reduce(self._load(self._slot(down, columns[0])), "sum")
-            faint = build.lt(quadrant, enough)
-            first_output = down * outputs[0] // 2, along * outputs[1] // 2
+        halves = _halves(self.height), _halves(self.width)
+        share = len(halves[0][0]) * len(halves[1][0]) / (self.height * self.width)
+        enough = build.mul(whole, share / _MOST_ENERGY_RATIO)
+
+        def look_at(quadrant: Dim, even: Value) -> list[Value]:
+            down, along = quadrant // len(halves[1]), quadrant % len(halves[1])
+            sums = self._load(self._slot(down, along + (self.width > 1)))
+            faint = build.lt(build.reduce(sums, "sum"), enough)
+            first_output = down * (outputs[0] // 2), along * (outputs[1] // 2)
             spoils = build.all_of([faint, *build.in_range(first_output, room)])
-            even = build.and_(even, build.not_(spoils or faint))
-        return even
+            return [build.and_(even, build.not_(spoils or faint))]
+
+        finite = build.lt(whole, math.inf)
+        return build.repeat(len(halves[0]) * len(halves[1]), [finite], look_at)[0]

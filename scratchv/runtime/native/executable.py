@@ -1,7 +1,7 @@
 """Running compiled code in this process: one native call an inference.
 
 Small models take a few microseconds, so the usual case (a dict of plain arrays, shaped as last
-time) does little more than store addresses in a table that an earlier run prepared.
+time) does little more than fill in a frame that an earlier run prepared.
 """
 
 from __future__ import annotations
@@ -13,23 +13,22 @@ from typing import Any
 import numpy as np
 from numpy import empty, ndarray
 
-from scratchv.backends.llvm.context import RunContext
 from scratchv.backends.llvm.interrupts import INTERRUPTED
 from scratchv.backends.llvm.jit import Library
 from scratchv.errors import InputError
 from scratchv.ir import generator
-from scratchv.ir.convention import Role, Slot, entry_slots
+from scratchv.ir.convention import Role, entry_slots
 from scratchv.ir.dtypes import Array
 from scratchv.runtime.artifact import Artifact
 from scratchv.runtime.executable import Executable, Offered
 from scratchv.runtime.native.cpython import raise_fetched
+from scratchv.runtime.native.frame import Frame
 from scratchv.runtime.native.interrupts import (
     alarm_for_this_thread,
     alarm_with,
     interrupt_functions,
 )
-from scratchv.runtime.native.memory import address_of, allocate
-from scratchv.runtime.native.segments import Segments
+from scratchv.runtime.native.memory import address_of
 from scratchv.runtime.native.sizes import Sizes
 from scratchv.runtime.native.threads import POOL, support_functions
 from scratchv.runtime.stopping import STOP_CHECK
@@ -39,81 +38,6 @@ _WORTH_GIVING_BACK = 8 << 20
 _MUCH_SMALLER = 4
 _PATIENCE = 16  # runs
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # calling it releases the GIL
-
-# A port's name, its place in the table of words, and its array's shape and type.
-_Place = tuple[str, int, tuple[int, ...], np.dtype[Any]]
-
-
-class Frame:
-    """What one run has to itself: an arena, and the table of the entry's arguments."""
-
-    def __init__(self, slots: Sequence[Slot], segments: int = 0) -> None:
-        self.slots = [each for each in enumerate(slots, 1) if each[1].role is not Role.GROWING]
-        self.context = RunContext(threads=1)
-        self.segments = Segments(segments, self.context)
-        self.found = np.zeros(0, np.int64)
-        self.arena: Array | None = None
-        self.arena_used = 0
-        self.growing: Sequence[int] = ()
-        self.sizes: Sizes | None = None
-        self.inputs: list[_Place] = []
-        self.outputs: list[_Place] = []
-        self.words = (ctypes.c_size_t * (1 + len(slots)))(ctypes.addressof(self.context))
-        self.table = ctypes.addressof(self.words)
-        self.growing_words, self.state_words, self.next_state_words = (
-            [word for word, slot in enumerate(slots, 1) if slot.role is role]
-            for role in (Role.GROWING, Role.STATE, Role.NEXT_STATE)
-        )
-
-    def resize(self, sizes: Sizes) -> None:
-        self.sizes = None  # until all is consistent again
-        self.inputs, self.outputs = [], []
-        for (word, slot), shape in zip(self.slots, sizes.capacities, strict=True):
-            if slot.role is Role.INPUT:
-                self.inputs.append((slot.name, word, shape, slot.dtype.numpy))
-            elif slot.role is Role.OUTPUT:
-                self.outputs.append((slot.name, word, shape, slot.dtype.numpy))
-            elif slot.role is Role.SYMBOL:
-                self.words[word] = sizes.symbols[slot.name]
-            elif slot.role is Role.ARENA:
-                self.words[word] = address_of(self._arena_for(shape[0]))
-            elif slot.role is Role.FOUND_SIZES:
-                self.found = np.zeros(shape, slot.dtype.numpy)
-                self.words[word] = address_of(self.found)
-        self.sizes = sizes
-
-    def _arena_for(self, size: int) -> Array:
-        self.arena_used = size
-        if self.arena is None or self.arena.size < size:
-            self.arena = None  # the old one goes first
-            self.arena = allocate(size, "the intermediate results of these inputs")
-        return self.arena
-
-    def fits(self, outputs: Mapping[str, Array]) -> bool:
-        shapes = {name: shape for name, _, shape, _ in self.outputs}
-        return all(array.shape == shapes[name] for name, array in outputs.items())
-
-    def bytes_held(self) -> int:
-        return (0 if self.arena is None else self.arena.size) + self.segments.bytes_held()
-
-    def bytes_used(self) -> int:
-        """By the last run."""
-        return self.arena_used + self.segments.bytes_asked()
-
-    def take(self, inputs: dict[str, Any]) -> bool:
-        """Points the table at the inputs, if they are exactly what the frame is sized for."""
-        if self.sizes is None or len(inputs) != len(self.inputs):
-            return False
-        words = self.words
-        for name, word, shape, dtype in self.inputs:
-            array = inputs.get(name)
-            if type(array) is not ndarray or array.shape != shape or array.dtype != dtype:
-                return False
-            flags = array.flags
-            if not (flags.c_contiguous and flags.aligned):
-                return False
-            words[word] = address_of(array)
-        return True
 
 
 class NativeExecutable(Executable):
@@ -149,18 +73,23 @@ class NativeExecutable(Executable):
             if type(inputs) is not dict or not frame.take(held := inputs.copy()):
                 held = self._prepare(frame, inputs)
                 self._watches_memory |= frame.bytes_held() > _WORTH_GIVING_BACK
-            words = frame.words
             outputs = {}
             if offered and (self.interface.bounds or not frame.fits(offered)):
                 offered = None
-            for name, word, shape, dtype in frame.outputs:
-                array = offered[name] if offered and name in offered else empty(shape, dtype)
-                outputs[name] = array
-                words[word] = address_of(array)
+            for name, word, shape, dtype, own in frame.outputs:
+                if own is None:
+                    array = offered[name] if offered and name in offered else empty(shape, dtype)
+                    outputs[name] = array
+                    frame.words[word] = address_of(array)
+                else:
+                    outputs[name] = own  # for now, to keep the order
             status = self._entry(frame.table) if self._is_plain else self._call_with_state(frame)
             del held
             if status:
                 raise frame.segments.failure(self.artifact.messages[status - 1])
+            for name, _, _, _, own in frame.outputs:
+                if own is not None:
+                    outputs[name] = own.copy()
             if self.interface.bounds:
                 assert frame.sizes is not None
                 found, blocks = frame.found.tolist(), frame.segments.blocks
@@ -208,9 +137,12 @@ class NativeExecutable(Executable):
         if sizes is not frame.sizes:
             frame.resize(sizes)
         held = {}
-        for (name, word, _, _), array in zip(frame.inputs, accepted, strict=True):
+        for (name, word, _, _, own), array in zip(frame.inputs, accepted, strict=True):
             held[name] = array
-            frame.words[word] = address_of(array)
+            if own is None:
+                frame.words[word] = address_of(array)
+            else:
+                own[...] = array
         return held
 
     def _call_with_state(self, frame: Frame) -> int:

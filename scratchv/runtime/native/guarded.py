@@ -20,7 +20,8 @@ from scratchv.errors import InternalError
 from scratchv.ir.convention import Role, Slot
 from scratchv.ir.dtypes import Array
 from scratchv.runtime.executable import Offered
-from scratchv.runtime.native.executable import Frame, NativeExecutable
+from scratchv.runtime.native.executable import NativeExecutable
+from scratchv.runtime.native.frame import Frame
 from scratchv.runtime.native.memory import ALIGNMENT, address_of
 from scratchv.runtime.native.segments import Segments
 from scratchv.runtime.native.sizes import Sizes

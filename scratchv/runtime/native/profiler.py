@@ -12,7 +12,8 @@ import numpy as np
 
 from scratchv.errors import UnsupportedError
 from scratchv.runtime.artifact import Artifact
-from scratchv.runtime.native.executable import Frame, NativeExecutable
+from scratchv.runtime.native.executable import NativeExecutable
+from scratchv.runtime.native.frame import Frame
 from scratchv.runtime.native.memory import address_of
 from scratchv.runtime.native.threads import support_functions
 
