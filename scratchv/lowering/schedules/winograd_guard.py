@@ -17,8 +17,9 @@ Those always include a quadrant of the patch's interior. A patch is *even*, and 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from functools import reduce
+from itertools import product
 
 import numpy as np
 
@@ -64,14 +65,17 @@ class PatchEnergy:
         with self.build.loop(self.slots) as slot:
             self.build.store(self.zero, self.sums, slot * self.lanes)
 
-    def _slot(self, strip: Dim, band: Dim) -> Dim:
+    def _band(self, column: Dim) -> Dim:
+        return ceil_div(column, len(_halves(self.width)[0])) if self.width > 1 else 0
+
+    def _slot(self, strip: int, band: Dim) -> Dim:
         """There is one vector of sums for each strip of rows and band of columns."""
         return (strip * _BANDS + band) * self.lanes
 
     def add(self, at: Elements, channel: Dim, column: Dim, pixels: Sequence[Value]) -> None:
         build = self.build
         importance = build.load_constant(self.importance, channel - at.lane, at.lanes, at.tail)
-        band = ceil_div(column, len(_halves(self.width)[0])) if self.width > 1 else 0
+        band = self._band(column)
         for strip, (first, *others) in enumerate(self.strips):
             squares = build.mul(pixels[first], pixels[first])
             for row in others:
@@ -83,25 +87,34 @@ class PatchEnergy:
         def add_slot(slot: Dim, total: Value) -> list[Value]:
             return [self.build.add(total, self._load(slot * self.lanes))]
 
-        return self.build.reduce(self.build.repeat(self.slots, [self.zero], add_slot)[0], "sum")
+        return self.build.repeat(self.slots, [self.zero], add_slot)[0]
 
     def _load(self, position: Dim) -> Value:
         return self.build.load(self.sums, position, self.lanes)
 
     def is_even(self, outputs: Sequence[int], room: Shape) -> Value:
         """Of the patch's `outputs`, as many rows and columns as `room` lie within the result."""
-        build, whole = self.build, self._whole()
-        halves = _halves(self.height), _halves(self.width)
-        share = len(halves[0][0]) * len(halves[1][0]) / (self.height * self.width)
-        enough = build.mul(whole, share / _MOST_ENERGY_RATIO)
+        build, whole, margins = self.build, self._whole(), []
+        for (down, rows), (along, columns) in product(
+            enumerate(_halves(self.height)), enumerate(_halves(self.width))
+        ):
+            share = len(rows) * len(columns) / (self.height * self.width)
+            quadrant = self._load(self._slot(down, self._band(columns[0])))
+            # NaN or minus infinity, unless the whole is finite.
+            margin = build.fma(whole, -share / _MOST_ENERGY_RATIO, quadrant)
+            first_output = down * outputs[0] // 2, along * outputs[1] // 2
+            is_read = build.all_of(build.in_range(first_output, room))
+            margins.append(build.select(is_read, margin, self.zero) if is_read else margin)
+        tests = [build.ge(sums, 0) for sums in self._lane_sums(margins)]
+        return build.reduce(reduce(build.and_, tests), "min")
 
-        def look_at(quadrant: Dim, even: Value) -> list[Value]:
-            down, along = quadrant // len(halves[1]), quadrant % len(halves[1])
-            sums = self._load(self._slot(down, along + (self.width > 1)))
-            faint = build.lt(build.reduce(sums, "sum"), enough)
-            first_output = down * (outputs[0] // 2), along * (outputs[1] // 2)
-            spoils = build.all_of([faint, *build.in_range(first_output, room)])
-            return [build.and_(even, build.not_(spoils or faint))]
-
-        finite = build.lt(whole, math.inf)
-        return build.repeat(len(halves[0]) * len(halves[1]), [finite], look_at)[0]
+    def _lane_sums(self, vectors: list[Value]) -> list[Value]:
+        """One lane for the sum of each vector. Adding them up together shares the shuffles."""
+        build, lanes = self.build, self.lanes
+        for _ in range(lanes.bit_length() - 1):
+            pairs = [vectors[n : n + 2] for n in range(0, len(vectors), 2)]
+            both = lanes * len(pairs[0])
+            evens, odds = range(0, both, 2), range(1, both, 2)
+            vectors = [build.add(build.shuffle(p, evens), build.shuffle(p, odds)) for p in pairs]
+            lanes = both // 2
+        return vectors
