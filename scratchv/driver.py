@@ -18,9 +18,8 @@ from scratchv.frontends.port_layouts import LaidOutSource
 from scratchv.frontends.sniff import Format
 from scratchv.frontends.source import Source, Values
 from scratchv.frontends.specialize import NeedsSpecialization, sizing_inputs
-from scratchv.ir import OpCode, Program
+from scratchv.ir import Program
 from scratchv.ir.carrying import Carry, carried_pairs
-from scratchv.ir.formats.reading import paused_collector
 from scratchv.ir.interface import Interface
 from scratchv.ir.limits import NO_BOUND
 from scratchv.options import PRECISIONS, Options
@@ -38,6 +37,7 @@ from scratchv.runtime.native.guarded import GuardedExecutable
 from scratchv.runtime.native.host import as_native
 from scratchv.runtime.native.profiler import ProfiledExecutable
 from scratchv.runtime.specializing import build_or_specialize
+from scratchv.support.collector import collecting_when_idle
 from scratchv.support.forking import delaying_forks
 from scratchv.support.mapping import mapping_weights
 from scratchv.support.progress import progress
@@ -248,27 +248,29 @@ def _cached_artifact(
 def _compile(
     source: Source, options: Options, shapes: Shapes | None, values: Values, profile: bool
 ) -> Artifact:
-    # A model from the cache should not pay for importing the compiler.
-    from scratchv import pipeline
-    from scratchv.backends.llvm.emit import emit_module
-    from scratchv.backends.llvm.jit import loadable_object
+    with collecting_when_idle() as idle, progress(f"Compiling {source.name}") as step:
+        # A model from the cache should not pay for importing the compiler.
+        from scratchv import pipeline
+        from scratchv.backends.llvm.emit import emit_module
+        from scratchv.backends.llvm.jit import loadable_object
 
-    with paused_collector(), mapping_weights(), progress(f"Compiling {source.name}") as step:
-        step("reading")
-        program = source.import_model(shapes, values or None)
+        with mapping_weights():
+            step("reading")
+            program = source.import_model(shapes, values or None)
         step("optimising")
         program = pipeline.lower(program, options, observe=lambda name, _: step(name), consume=True)
         step("machine code")
         module = emit_module(program, options.target, profile)
         interface, kernels = Interface.of(program), kernels_of(program) if profile else None
-        parallel = any(op.opcode is OpCode.LAUNCH for op in program.walk())
+        attrs = program.attrs
         for op in program.walk():
             op.let_go()
+        del program, op  # garbage in time for the collection
         with packing(module.constants) as (weights, offsets):
-            code = loadable_object(module.text, options.target)
+            code = loadable_object(module.text, options.target, idle)
     # A program that came lowered has scratch space for the threads that it was planned for.
-    threads = min(options.threads, program.attrs.get("threads", MAX_THREADS)) if parallel else 1
-    messages, passed_over = tuple(module.messages), program.attrs.get("passed_over", ())
+    threads = min(options.threads, attrs.get("threads", MAX_THREADS)) if module.launches else 1
+    messages, passed_over = tuple(module.messages), attrs.get("passed_over", ())
     return Artifact(interface, code, weights, offsets, messages, threads, kernels, passed_over)
 
 

@@ -40,6 +40,7 @@ from scratchv.ir.building.clone import clone_program
 from scratchv.ir.dtypes import Array
 from scratchv.ir.formats.files import read_program
 from scratchv.support.input_files import note_read
+from scratchv.support.steady_files import stamp_of, steady_files
 
 if TYPE_CHECKING:
     import onnx
@@ -285,16 +286,18 @@ class FileSource(Source):
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
         """A path with the model as it first was. Errors from the block get the file's name."""
-        stand_in = None
+        stand_in, folder = None, self._path.parent
+        stamps = {folder / place: stamp_of(folder / place) for place in self._digests}
         try:
-            if _all_match(self._path.parent, self._digests):
-                yield self._given if self._given.absolute() == self._path else self._path
+            if _all_match(folder, self._digests):
+                with steady_files(stamps):
+                    yield self._given if self._given.absolute() == self._path else self._path
             elif self._contents:
-                with tempfile.TemporaryDirectory() as folder:
+                with tempfile.TemporaryDirectory() as copies:
                     for place, content in self._contents.items():
-                        Path(folder, place).parent.mkdir(parents=True, exist_ok=True)
-                        Path(folder, place).write_bytes(content)
-                    yield (stand_in := Path(folder, self._path.name))
+                        Path(copies, place).parent.mkdir(parents=True, exist_ok=True)
+                        Path(copies, place).write_bytes(content)
+                    yield (stand_in := Path(copies, self._path.name))
             else:
                 raise ModelError("the model is needed again, but its files have changed or gone")
         except ScratchVError as error:

@@ -1,62 +1,49 @@
-"""Reading weights from their files, by mapping them while a model compiles.
+"""Reading weights from large files, by mapping them while a model compiles.
 
-A mapping follows its file, so nothing that outlives the compilation may be mapped.
+What is mapped is a nameless copy. A mapping follows its file, and reading past a new end, as when
+the model is exported again meanwhile, would end the process.
 """
 
 from __future__ import annotations
 
 import ctypes
 import mmap
-import os
+import shutil
 import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from scratchv.errors import ModelError
-
 SMALLEST_MAPPED_FILE = 32 << 20
 _SMALLEST_MAPPED_TENSOR = 16 << 10
+_COPIED_AT_ONCE = 1 << 20
 
 
 class _Mapping(mmap.mmap):
-    stamp: tuple[int, int]
-    descriptor: int
-
     def drop_pages(self) -> None:
         """They stop counting as this process's, and are found again if they are read."""
         with suppress(OSError):  # they may be locked
             self.madvise(mmap.MADV_DONTNEED)
 
 
-_MAPPINGS: ContextVar[dict[Path, _Mapping] | None] = ContextVar("mappings", default=None)
+_MAPPINGS: ContextVar[dict[Path, _Mapping | None] | None] = ContextVar("mappings", default=None)
 
 
 @contextmanager
 def mapping_weights() -> Iterator[None]:
-    """The span in which `read_bytes` may map. It fails if a file was written to meanwhile."""
-    mappings: dict[Path, _Mapping] = {}
-    token = _MAPPINGS.set(mappings if hasattr(mmap, "MADV_DONTNEED") else None)
+    """The span in which `read_bytes` may map."""
+    token = _MAPPINGS.set({} if hasattr(mmap, "MADV_DONTNEED") else None)
     try:
         yield
-        for path, mapping in mappings.items():
-            if _stamp(mapping.descriptor) != mapping.stamp:
-                raise ModelError(f"{path}: the file changed while the model was compiling")
     finally:
         _MAPPINGS.reset(token)
-        for mapping in mappings.values():
-            os.close(mapping.descriptor)
-
-
-def _stamp(descriptor: int) -> tuple[int, int]:
-    status = os.fstat(descriptor)
-    return status.st_size, status.st_mtime_ns
 
 
 def read_bytes(path: Path, offset: int, size: int) -> npt.NDArray[np.uint8]:
@@ -74,11 +61,13 @@ def _mapping_of(path: Path) -> _Mapping | None:
     if mappings is None or path.stat().st_size < SMALLEST_MAPPED_FILE:
         return None
     if path not in mappings:
-        with path.open("rb") as file, suppress(OSError):  # some file systems cannot map
-            mapping = _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
-            mapping.stamp, mapping.descriptor = _stamp(file.fileno()), os.dup(file.fileno())
-            mappings[path] = mapping
-    return mappings.get(path)
+        mappings[path] = None
+        # There may be no room for the copy, or nothing left to copy.
+        with suppress(OSError, ValueError), path.open("rb") as file, TemporaryFile() as copy:
+            shutil.copyfileobj(file, copy, _COPIED_AT_ONCE)
+            copy.flush()
+            mappings[path] = _Mapping(copy.fileno(), 0, access=mmap.ACCESS_READ)
+    return mappings[path]
 
 
 def forget_pages(array: npt.NDArray[Any]) -> None:

@@ -13,6 +13,7 @@ import scratchv
 from scratchv import pipeline
 from scratchv.backends.llvm.host import host_target
 from scratchv.errors import CacheWarning, ModelError
+from scratchv.frontends.onnx import tensors
 from scratchv.frontends.source import ProtoSource
 from scratchv.ir import OpCode
 from scratchv.options import Options
@@ -45,16 +46,29 @@ def test_nothing_that_the_caller_gets_follows_the_file(weights_file):
     assert_same(scratchv.interpret(program, {"x": X}), EXPECTED)
 
 
-def test_a_file_that_changes_during_the_compilation_is_an_error(weights_file, monkeypatch):
+def test_a_file_may_be_cut_short_once_it_has_been_read(weights_file, monkeypatch):
     (path, file), lower = weights_file, pipeline.lower
 
     def interfering(*arguments, **options):
-        os.utime(file, (0, 0))
+        file.write_bytes(b"")
         return lower(*arguments, **options)
 
     monkeypatch.setattr(pipeline, "lower", interfering)
-    with pytest.raises(ModelError, match="changed while the model was compiling"):
-        scratchv.compile(path, cache=False)
+    assert_same(scratchv.compile(path, cache=False).run({"x": X}), EXPECTED)
+
+
+@pytest.mark.parametrize("read", [scratchv.compile, scratchv.load])
+def test_a_file_that_changes_while_it_is_read_is_an_error(weights_file, monkeypatch, read):
+    path, file = weights_file
+
+    def interfering(*arguments):
+        os.utime(file, (0, 0))
+        return mapping.read_bytes(*arguments)
+
+    monkeypatch.setenv("SCRATCHV_CACHE", "off")
+    monkeypatch.setattr(tensors, "read_bytes", interfering)
+    with pytest.raises(ModelError, match="changed while it was being read"):
+        read(path)
 
 
 @pytest.mark.parametrize("consume", [False, True])

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Literal, NamedTuple, cast
@@ -54,8 +54,13 @@ def _switched(triple: str) -> Iterator[None]:
                 llvm.set_option("scratchv", f"-{name}={not value:d}")
 
 
-def generate(product: Product, text: str, settings: Settings) -> bytes:
-    """Machine code takes no optimisation pipeline: lowering has hoisted, shared and vectorised."""
+def generate(
+    product: Product, text: str, settings: Settings, on_busy: Callable[[], None] | None = None
+) -> bytes:
+    """Machine code takes no optimisation pipeline: lowering has hoisted, shared and vectorised.
+
+    `on_busy` is called just before the long step, which does not need Python's lock.
+    """
     initialize()
     machine = llvm.Target.from_triple(settings.triple).create_target_machine(
         cpu=settings.cpu,
@@ -74,6 +79,8 @@ def generate(product: Product, text: str, settings: Settings) -> bytes:
     ):
         module.triple, module.data_layout = settings.triple, str(machine.target_data)
         module.verify()  # LLVM aborts the process on bad IR
+        if on_busy:
+            on_busy()
         if product == "object":
             return bytes(machine.emit_object(module))
         if product == "assembly":

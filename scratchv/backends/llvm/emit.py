@@ -40,6 +40,7 @@ class LLVMModule:
     constants: dict[str, Array] = field(default_factory=dict)
     messages: list[str] = field(default_factory=list)
     origins: list[Origins] = field(default_factory=list)  # debug line n stands for origins[n - 1]
+    launches: bool = False  # whether any kernel is parallel
 
 
 def symbol_of(function: Function) -> str:
@@ -342,7 +343,7 @@ class ModuleEmitter:
 
     def _launch(self, callee: Function, tasks: Operand, *arguments: Operand) -> None:
         out, items = self.out, [CONTEXT, *arguments]
-        self.launched[callee] = None
+        self.launched[callee], self.module.launches = None, True
         record = out.alloca(f"{{ {', '.join(item.type for item in items)} }}", 64)
         for item, slot in zip(items, self._fields(record, items), strict=True):
             out.do(f"store {item}, {slot}, align 1")

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import llvmlite.binding as llvm
 
@@ -24,7 +24,7 @@ from scratchv.targets import Target
 HAS_JITLINK = sys.platform != "win32"
 
 
-def loadable_object(text: str, target: Target) -> bytes:
+def loadable_object(text: str, target: Target, on_busy: Callable[[], None] | None = None) -> bytes:
     """The module as an object file that a `Library` on the target's system can link."""
     settings = settings_of(target)
     if target.is_windows:
@@ -35,7 +35,7 @@ def loadable_object(text: str, target: Target) -> bytes:
             settings = settings._replace(triple="aarch64-unknown-none-elf", features=features)
         else:
             settings = settings._replace(triple=f"{target.triple}-elf")
-    return generate_here("object", text, settings)
+    return generate_here("object", text, settings, on_busy)
 
 
 class Library:

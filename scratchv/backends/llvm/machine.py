@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -38,9 +39,14 @@ def settings_of(target: Target) -> codegen.Settings:
 
 
 @delaying_forks()
-def generate_here(product: codegen.Product, text: str, settings: codegen.Settings) -> bytes:
+def generate_here(
+    product: codegen.Product,
+    text: str,
+    settings: codegen.Settings,
+    on_busy: Callable[[], None] | None = None,
+) -> bytes:
     try:
-        return codegen.generate(product, text, settings)
+        return codegen.generate(product, text, settings, on_busy)
     except RuntimeError as error:
         raise InternalError(f"LLVM refused what ScratchV wrote: {error}") from None
 

@@ -15,6 +15,7 @@ from scratchv.errors import ModelError, UnsupportedError
 from scratchv.ir.dtypes import Array, DataType, unpack_nibbles
 from scratchv.ir.limits import check_tensor_size
 from scratchv.support.mapping import read_bytes
+from scratchv.support.steady_files import watch
 
 _TYPES: dict[int, DataType] = {
     TensorProto.BOOL: DataType.BOOL,
@@ -129,6 +130,7 @@ class TensorReader:
             raise ModelError(f"{where} as {length:,} bytes at {offset:,}, but it needs {size:,}")
         try:
             path = self._confined(location, where)
+            watch(path)
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
                 raise ModelError(f"{where}, which is not a file")

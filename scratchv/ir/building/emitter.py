@@ -53,7 +53,7 @@ class Emitter:
         self._depths: dict[BasicBlock | None, int] = {}
         self._symbols: dict[str, Value] = {}
         self._numbers = count()
-        self._checked: dict[Hashable, tuple[dict[str, Any], Type]] = {}
+        self._checked: dict[Hashable, tuple[dict[str, Any], Sequence[Type]]] = {}
 
     @property
     def origin(self) -> str:
@@ -213,13 +213,28 @@ class Emitter:
         key = (opcode, operands, *attrs.values())
         if found := self._find_shared(key):
             return found
-        # A kernel has thousands of ops, and few kinds of them.
+        complete, types = self._check_once(opcode, operands, attrs)
+        return self._share(key, opcode, operands, dict(complete), types[0])
+
+    def _check_once(
+        self, opcode: OpCode, operands: Sequence[Value], attrs: dict[str, Any]
+    ) -> tuple[dict[str, Any], Sequence[Type]]:
+        """Every attribute, and the results' types. A kernel has thousands of ops, of few kinds."""
         kind = (opcode, *[(x.dtype, x.shape, x.is_buffer) for x in operands], *attrs.items())
-        if kind not in self._checked:
+        if (checked := self._checked.get(kind)) is None:
             complete = OPS[opcode].with_defaults(attrs)
-            self._checked[kind] = complete, OPS[opcode].result_types(operands, complete)[0]
-        complete, type_ = self._checked[kind]
-        return self._share(key, opcode, operands, dict(complete), type_)
+            checked = self._checked[kind] = complete, OPS[opcode].result_types(operands, complete)
+        return checked
+
+    def _access(
+        self, opcode: OpCode, operands: Sequence[Value], offset: int, **attrs: Any
+    ) -> Instruction:
+        """As `emit`, for a load, a store or a prefetch."""
+        complete, types = self._check_once(opcode, operands, attrs)
+        results, attrs = [self._value(type_) for type_ in types], complete | {"offset": offset}
+        instruction = Instruction(opcode, operands, results, attrs, origin=self.origins)
+        self._insert(instruction, self._scope())
+        return instruction
 
     def _share(
         self,

@@ -280,19 +280,17 @@ class OpMethods(Emitter):
     ) -> Value:
         index, offset = self._address(position)
         operands = [buffer, index, *([mask] if mask else [])]
-        return self.emit(OpCode.LOAD, operands, offset=offset, lanes=lanes).result
+        return self._access(OpCode.LOAD, operands, offset, lanes=lanes).result
 
     def store(
         self, value: Value, buffer: Value, position: Dim | Value = 0, mask: Value | None = None
     ) -> Instruction:
         index, offset = self._address(position)
-        return self.emit(
-            OpCode.STORE, [value, buffer, index, *([mask] if mask else [])], offset=offset
-        )
+        return self._access(OpCode.STORE, [value, buffer, index, *([mask] if mask else [])], offset)
 
     def prefetch(self, buffer: Value, position: Dim | Value, cache: int = 2) -> Instruction:
         index, offset = self._address(position)
-        return self.emit(OpCode.PREFETCH, [buffer, index], offset=offset, cache=cache)
+        return self._access(OpCode.PREFETCH, [buffer, index], offset, cache=cache)
 
     def shuffle(self, vectors: Sequence[Value], order: Sequence[int]) -> Value:
         return self.op(OpCode.SHUFFLE, *vectors, order=tuple(order))

@@ -24,7 +24,7 @@ from scratchv.ir.formats.literals import (
 from scratchv.ir.formats.migrations import migrate, migrate_attrs, type_words
 from scratchv.ir.formats.names import BARE, NAME, WITHOUT_SIGIL, Names, plain, read_spelling
 from scratchv.ir.formats.open_types import Literal, Operation, type_open_operands
-from scratchv.ir.formats.reading import check_version, paused_collector, resume_numbering
+from scratchv.ir.formats.reading import check_version, resume_numbering
 from scratchv.ir.formats.scanner import (
     BARE_NAME,
     DTYPES,
@@ -42,6 +42,7 @@ from scratchv.ir.ops.definition import how_to_define
 from scratchv.ir.origins import Origins
 from scratchv.ir.printer import ENTRY_BLOCK
 from scratchv.ir.types import BasicBlock, Function, Instruction, Program, Type, Value
+from scratchv.support.collector import paused_collector
 from scratchv.support.text import suggestion
 
 _FUNCTION_NAME = token(rf"@(?:{BARE_NAME}|{STRING})")

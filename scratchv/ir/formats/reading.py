@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from scratchv.errors import IRError, UnsupportedError
 from scratchv.ir.formats.migrations import VERSION
@@ -35,15 +32,3 @@ def resume_numbering(function: Function) -> None:
             names.append(instruction.attrs["symbol"])
     numbers = (int(found[1]) for found in map(_final_number, names) if found)
     function._counter = max(numbers, default=0)
-
-
-@contextmanager
-def paused_collector() -> Iterator[None]:
-    """Building IR makes little garbage, and collections that search for it double the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

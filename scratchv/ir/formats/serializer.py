@@ -19,12 +19,13 @@ from scratchv.ir.dtypes import Array, DataType
 from scratchv.ir.expr import Dim, Expr
 from scratchv.ir.formats.literals import from_raw_bytes, only_element, raw_bytes
 from scratchv.ir.formats.migrations import VERSION, migrate, migrate_attrs
-from scratchv.ir.formats.reading import check_version, paused_collector, resume_numbering
+from scratchv.ir.formats.reading import check_version, resume_numbering
 from scratchv.ir.formats.scanner import DTYPES, MAX_BRACKETS, Scanner, Symbols
 from scratchv.ir.limits import MAX_NESTING
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.ops import OPS
 from scratchv.ir.types import BasicBlock, Function, Instruction, Program, Value
+from scratchv.support.collector import paused_collector
 
 T = TypeVar("T")
 
