@@ -61,13 +61,6 @@ def emit(stage: Stage, op: Instruction, chosen: Form) -> None:
     _Generator(stage, op, chosen).run()
 
 
-def _pack_taps(weight: Array, chosen: Form) -> Array:
-    """As `[panels, taps, channels, width]`."""
-    wide = weight.astype(np.float32, copy=False)
-    taps: Array = pack_panels(wide.reshape(*weight.shape[:2], -1).T[None], chosen.tile.width)[0]
-    return taps
-
-
 def _as_factors(packed: Array, chosen: Form) -> Array:
     """For bfloat16, rounds `[..., channels, width]` and puts each pair of channels together."""
     if chosen.factors is _F32:
@@ -78,12 +71,14 @@ def _as_factors(packed: Array, chosen: Form) -> Array:
     return rounded
 
 
-def _transform_weights(weight: Array, chosen: Form) -> Array:
-    """`G g Gᵀ`, as `[panels, points, channels, width]`."""
+def _pack_weights(weight: Array, chosen: Form) -> Array:
+    """`G g Gᵀ` as `[panels, points, channels, width]`, and then the taps `g` in the same way."""
     both = np.kron(*map(weight_matrix, chosen.sides, chosen.kernel)).astype(np.float32)
-    taps = _pack_taps(weight, chosen)
+    matrices = weight.astype(np.float32, copy=False).reshape(*weight.shape[:2], -1).T
+    taps = pack_panels(matrices[None], chosen.tile.width)[0]
     panels, size = len(taps), taps[0, 0].size
-    packed = aligned_zeros((panels, len(both), size), taps.dtype)
+    packed = aligned_zeros((panels * len(both) * size + taps.size,), taps.dtype)
+    packed[-taps.size :] = taps.reshape(-1)
     # In small pieces, so that BLAS wakes no threads: they would spin on through the first runs.
     piece = math.gcd(size, 512) if size % 128 == 0 else chosen.tile.width
 
@@ -91,8 +86,8 @@ def _transform_weights(weight: Array, chosen: Form) -> Array:
         return array.reshape(panels, -1, size // piece, piece).swapaxes(1, 2)
 
     with np.errstate(all="ignore"):
-        np.matmul(both, pieces(taps), out=pieces(packed))
-    return packed
+        np.matmul(both, pieces(taps), out=pieces(packed[: -taps.size]))
+    return _as_factors(packed, chosen)
 
 
 class _Generator:
@@ -111,17 +106,9 @@ class _Generator:
         self.input_stride = self.points * self.channels + self.line
         self.output_stride = self.points * chosen.tile.width + LINE_BYTES // _F32.bytes
         self.weights = self.kernel.prepared(
-            "transformed",
-            chosen.factors,
-            op.operands[1:],
-            lambda weight: _as_factors(_transform_weights(weight, chosen), chosen),
+            "weights", chosen.factors, op.operands[1:], lambda weight: _pack_weights(weight, chosen)
         )
-        self.taps = self.kernel.prepared(
-            "taps",
-            chosen.factors,
-            op.operands[1:],
-            lambda weight: _as_factors(_pack_taps(weight, chosen), chosen),
-        )
+        self.first_tap = self.panels * self.points * self.channels * chosen.tile.width
         self.importance = self.kernel.prepared(
             "importance", _F32, op.operands[1:], channel_importance
         )
@@ -271,8 +258,8 @@ class _Generator:
 
             def line_of_taps(line: Dim, *sums: Value) -> Sequence[Value]:
                 seen = build.view(pixels, (row + line) * width * self.channels)
-                first = (panel * chosen.kernel[0] + line) * depth * whole.width
-                taps = build.view(self.taps, first + vector * tile.width * group)
+                first = self.first_tap + (panel * chosen.kernel[0] + line) * depth * whole.width
+                taps = build.view(self.weights, first + vector * tile.width * group)
 
                 def step(k: Dim, *sums: Value) -> Sequence[Value]:
                     def left(column: int) -> Value:
