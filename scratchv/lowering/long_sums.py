@@ -25,6 +25,8 @@ from scratchv.passes.registry import register_pass
 SUM_BLOCK = 64
 # A tile of products keeps the multipliers busy, so it would feel a carry that came as often.
 PRODUCT_BLOCK = 2048
+# So few blocks add under 1% to the roundings of one, which is not worth carrying over.
+_BLOCKS_ADDED_PLAINLY = PRODUCT_BLOCK // 128
 
 
 def carry_over(build: IRBuilder, total: Value, part: Value) -> tuple[Value, Value]:
@@ -58,9 +60,12 @@ def _split_in(function: Function) -> None:
         if count <= turns:
             whole[loop] = {position: max(int(count), 1) * each for position, each in sums.items()}
         else:
-            whole[loop] = dict.fromkeys(sums, 1)  # the sum that it is handed is rounded only once
-            even = turns if count == math.inf else math.ceil(count / math.ceil(count / turns))
-            cuts.append((loop, list(sums), even))
+            blocks = count if count == math.inf else math.ceil(count / turns)
+            carries = terms < PRODUCT_BLOCK or blocks > _BLOCKS_ADDED_PLAINLY
+            # With a carry, the sum that the loop is handed is rounded only once.
+            whole[loop] = dict.fromkeys(sums, 1 if carries else int(blocks))
+            even = turns if count == math.inf else math.ceil(count / blocks)
+            cuts.append((loop, list(sums), even, carries))
     for cut in cuts:
         _split(*cut)
 
@@ -71,7 +76,7 @@ def _most_turns(loop: Instruction) -> float:
     return math.inf if count is None else interval(count)[1]
 
 
-def _split(loop: Instruction, sums: Sequence[int], turns: int) -> None:
+def _split(loop: Instruction, sums: Sequence[int], turns: int, carries: bool) -> None:
     assert loop.next is not None
     build, body = IRBuilder(fold=True).before(loop.next), loop.regions[0]
     build.origins = loop.origins
@@ -79,7 +84,7 @@ def _split(loop: Instruction, sums: Sequence[int], turns: int) -> None:
     count, zero = build.max(build.sub(stop, start), 0), build.constant(0, start.dtype)
 
     def block(number: Value, *carried: Value) -> list[Value]:
-        outer, parts = list(carried[: len(initial)]), carried[len(initial) :]
+        outer, parts = list(carried[: len(initial)]), carried[len(initial) :] or zeros
         inner = dict(enumerate(outer)) | dict(zip(sums, parts, strict=True))
         done = build.mul(number, turns)
         first, length = build.add(start, done), build.min(build.sub(count, done), turns)
@@ -91,8 +96,11 @@ def _split(loop: Instruction, sums: Sequence[int], turns: int) -> None:
         )
         results, rests = list(loop.results), []
         for position in sums:
-            results[position], rest = carry_over(build, outer[position], results[position])
-            rests.append(rest)
+            if carries:
+                results[position], rest = carry_over(build, outer[position], results[position])
+                rests.append(rest)
+            else:
+                results[position] = build.add(outer[position], results[position])
         return [*results, *rests]
 
     zeros = [build.broadcast(build.constant(0, initial[p].dtype), initial[p].shape) for p in sums]
@@ -102,7 +110,7 @@ def _split(loop: Instruction, sums: Sequence[int], turns: int) -> None:
         build.constant(turns, start.dtype),
         nonnegative=True,
     )
-    totals = build.for_(zero, blocks, [*initial, *zeros], block)
+    totals = build.for_(zero, blocks, [*initial, *(zeros if carries else ())], block)
     for uses, total in zip(readers, totals, strict=False):
         for user, place in uses:
             user.set_operands([*user.operands[:place], total, *user.operands[place + 1 :]])

@@ -104,7 +104,7 @@ def tile_cycles(target: Target, tile: Tile, size: Extents) -> float:
 
     # A narrower last panel is a second copy of the code, so it must earn its compile time.
     strip = panels * one(tile.vectors) + (one(rest) if rest else 0)
-    second_copy = 1 + bool(rest) * (0.01 if target.vector_bytes else 0.03)
+    second_copy = 1 + 0.03 * bool(rest)
     return -(-size.rows // tile.rows) * strip * second_copy
 
 

@@ -65,8 +65,10 @@ def prefetch_shortcuts(
         return
     read = dict.fromkeys(x for op in ops_after(anchor.result, stage.ops) for x in op.operands)
     shortcuts = [kernel.memory_of(x) for x in read if x.shape == result.shape]
-    for memory in filter(None, [*shortcuts, stage.memory]) if any(shortcuts) else ():
-        for row in range(tile.rows):
+    if not any(shortcuts):
+        return
+    with kernel.build.loop(tile.rows) as row:
+        for memory in filter(None, [*shortcuts, stage.memory]):
             first = memory.locate(index(row, 0))
             for column in range(0, tile.width, LINE_BYTES // memory.buffer.dtype.bytes):
                 kernel.build.prefetch(memory.buffer, first + column, cache=1)
