@@ -98,7 +98,7 @@ def group_normalization(node: Node, x: Value, scale: Value, bias: Value) -> Valu
 
 @operator("MeanVarianceNormalization", widen=True)
 def mean_variance_normalization(node: Node, x: Value) -> Value:
-    """With next to no epsilon, even the mean's rounding would show, so it is taken off too."""
+    """With next to no epsilon, the last bit of a large mean would show, so it is centred first."""
     build, axes = node.build, checked_axes(node.integers("axes", [0, 2, 3]), x.rank)
     axes = axes or list(range(x.rank))
     _, centred, variance = moments(build, build.sub(x, mean(build, x, axes)), axes)
