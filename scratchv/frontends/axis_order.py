@@ -63,17 +63,9 @@ def shown_roles(port: Value, usual: Roles, settled: Mapping[Value, Roles]) -> Ro
     return next(filter(None, found), None)
 
 
-def sizes_bear_out(shape: Shape, usual: Roles, other: Roles, is_input: bool) -> bool:
-    """Whether the channels can be taken to be where the format has them, and not at the other end.
-
-    If the two ends differ in size, an array in the wrong order does not fit an input.
-    """
-    channels, rival = shape[usual.channel], shape[other.channel]
-    if not isinstance(channels, int) or channels == rival:
-        return False
-    if not isinstance(rival, int):  # the number of channels is what a model fixes first
-        return True
-    return not _looks_like_images(shape, other) and (is_input or _looks_like_images(shape, usual))
+def sizes_speak_against(shape: Shape, usual: Roles, other: Roles) -> bool:
+    """Whether the channels seem to be at the other end than the one where the format has them."""
+    return _looks_like_images(shape, other) and not _looks_like_images(shape, usual)
 
 
 def _looks_like_images(shape: Shape, roles: Roles) -> bool:

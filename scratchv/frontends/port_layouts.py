@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from scratchv.errors import InputError, IRError, ScratchVError
-from scratchv.frontends.axis_order import Roles, shown_roles, sizes_bear_out, usual_roles
+from scratchv.frontends.axis_order import Roles, shown_roles, sizes_speak_against, usual_roles
 from scratchv.frontends.fixed_shapes import Shapes, check_shapes
 from scratchv.frontends.relaxation import Relaxation
 from scratchv.frontends.sniff import Format
@@ -149,10 +149,8 @@ class LaidOutSource(Source):
         order = (roles or usual_roles(names, self.format is Format.TFLITE)).arrange(names)
         return f"{''.join(letter for letter, _ in itertools.groupby(order))}->{text}"
 
-    def _settle(
-        self, name: str, port: Value, shape: Shape, settled: dict[Value, Roles], taken: bool = True
-    ) -> str:
-        """`_layout`, unless the model's order is in doubt. `taken` is for inputs."""
+    def _settle(self, name: str, port: Value, shape: Shape, settled: dict[Value, Roles]) -> str:
+        """`_layout`, unless the model's order is in doubt."""
         rank, is_last = len(shape), self.format is Format.TFLITE
         names = self._names(name, rank)
         if "C" not in names:
@@ -163,11 +161,7 @@ class LaidOutSource(Source):
         elif shown := port.rank == rank and shown_roles(port, usual, settled):
             roles = shown
         # The DSL is written by hand, and channels-first.
-        elif (
-            usual == other
-            or self.format is Format.DSL
-            or sizes_bear_out(shape, usual, other, taken)
-        ):
+        elif self.format is Format.DSL or not sizes_speak_against(shape, usual, other):
             roles = usual
         else:
             first, second = (self._layout(name, rank, each) for each in (usual, other))
@@ -194,7 +188,7 @@ class LaidOutSource(Source):
             if name in self.layouts
         }
         given = {
-            name: self._settle(name, y, y.shape, settled, taken=False)
+            name: self._settle(name, y, y.shape, settled)
             for name, y in _outputs(program).items()
             if name in self.layouts
         }

@@ -135,16 +135,19 @@ def softmax(shape):
     return parse(f"(float[{shape}] x) => (float[{shape}] y) {{ y = Softmax(x) }}")
 
 
-@pytest.mark.parametrize("shape", ["1,4,4,4", "n,c,h,w", "n,h,w,3", "1,32,24,3", "1,7,7,64"])
+@pytest.mark.parametrize("shape", ["n,h,w,3", "1,32,24,3", "1,7,7,64"])
 @pytest.mark.parametrize("name", BOTH)
-def test_an_order_that_nothing_shows_is_refused(shape, name):
+def test_sizes_that_speak_against_the_formats_order_are_refused(shape, name):
     with pytest.raises(InputError, match=f'axis of "{name}".*: NCHW->NHWC or NHWC->NHWC'):
         scratchv.compile(softmax(shape), layouts={name: "NHWC"})
 
 
-def test_the_callers_shapes_do_not_vouch_for_an_order():
-    with pytest.raises(InputError, match="before an arrow"):
-        scratchv.compile(softmax("n,c,h,w"), layouts=BOTH, shapes={"x": (2, 6, 5, 3)})
+@pytest.mark.parametrize("shape", ["1,4,4,4", "n,c,h,w"])
+def test_otherwise_onnx_is_channels_first(shape):
+    x = floats(1, 4, 4, 4)
+    y = oracle(softmax(shape), {"x": x})["y"]
+    model = scratchv.compile(softmax(shape), layouts=BOTH)
+    assert_same(model.run({"x": np.moveaxis(x, 1, 3)}), {"y": np.moveaxis(y, 1, 3)})
 
 
 def test_an_output_follows_its_input():
