@@ -87,6 +87,26 @@ def test_what_the_exporter_lacks_or_gets_wrong():
     assert_close(ours.state_dict(), theirs.state_dict())
 
 
+class Arithmetic(nn.Module):
+    def forward(self, x, large, index):
+        return (
+            x.log1p(),
+            x.expm1(),
+            torch.atan2(x[:, None], x),
+            large.div(-3, rounding_mode="trunc"),
+            large.div(-3, rounding_mode="floor"),
+            index.float().scatter_reduce_(0, index, index * 3.0, "mean", include_self=False),
+            large.scatter_reduce(0, index, index, "mean"),
+        )
+
+
+def test_arithmetic_that_the_exporter_gets_wrong():
+    x = torch.tensor([0, -0.0, 1e-9, -1e-5, 0.9, -1, 30, torch.inf, -torch.inf, torch.nan])
+    inputs = x, torch.tensor([2**50 + 1, -(2**40), 7, -9]), torch.tensor([1, 1, 3, 1])
+    model = scratchv.compile(Arithmetic(), example_inputs=inputs)
+    assert_close(model(*inputs), Arithmetic()(*inputs), rtol=1e-6, atol=0, equal_nan=True)
+
+
 class Branching(nn.Module):
     def __init__(self):
         super().__init__()

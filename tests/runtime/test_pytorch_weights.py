@@ -96,6 +96,7 @@ def test_pytorchs_own_writes(system, weight):
         seen.add(fingerprint(weight))
 
 
+@pytest.mark.parametrize("weight", ["own", "mapped"], indirect=True)
 @pytest.mark.parametrize("is_early", [True, False], ids=["before", "after"])
 @pytest.mark.parametrize(
     "alias_of",

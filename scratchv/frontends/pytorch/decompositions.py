@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
+from torch._decomp.decompositions import pw_cast_for_int_to_real
 from torch.export import ExportedProgram
 from torch.nn import functional
 
@@ -123,10 +124,54 @@ def _has_open_windows(x: Tensor, size: list[int]) -> bool:
     return not is_whole and any(isinstance(length, torch.SymInt) for length in x.shape[-2:])
 
 
+def _scatter_mean(
+    x: Tensor, axis: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Any:
+    """The exporter takes a mean for a plain scatter."""
+    if reduce != "mean":
+        return NotImplemented
+    zeros = torch.zeros_like(x, dtype=torch.int64)
+    hits = zeros.scatter_add(axis, index, torch.ones_like(index, dtype=torch.int64))
+    total = (x if include_self else x.masked_fill(hits > 0, 0)).scatter_add(axis, index, source)
+    count = (hits + include_self).clamp(min=1)
+    return total / count if x.is_floating_point() else (total // count).to(x.dtype)
+
+
+def _divide_and_round(x: Tensor, y: Tensor, *, rounding_mode: str | None) -> Any:
+    """The exporter divides integers as float32."""
+    if rounding_mode is None or torch.result_type(x, y).is_floating_point:
+        return NotImplemented
+    return torch.floor_divide(x if rounding_mode == "floor" else x - torch.fmod(x, y), y)
+
+
+def _log1p(x: Tensor) -> Tensor:
+    """The exporter's `log(1 + x)` loses a small `x`. The ratio makes up for the sum's rounding."""
+    total = 1 + x
+    return torch.where((total == 1) | (x == torch.inf), x, total.log() * (x / (total - 1)))
+
+
+def _expm1(x: Tensor) -> Tensor:
+    """So does its `exp(x) - 1`."""
+    half = (x / 2).tanh()
+    return torch.where(x.abs() < 1, 2 * half / (1 - half), x.exp() - 1)
+
+
+def _atan2(y: Tensor, x: Tensor) -> Tensor:
+    """The exporter's has the wrong sign on the negative axis."""
+
+    def has_minus(z: Tensor) -> Tensor:
+        return (z < 0) | (1 / z < 0)
+
+    angle = torch.where(y.abs() == x.abs(), (y != 0).to(y.dtype), (y / x).abs()).atan()
+    angle = torch.where(has_minus(x), torch.pi - angle, angle)
+    return torch.where(has_minus(y), -angle, angle)
+
+
 def decomposed(program: ExportedProgram) -> ExportedProgram:
     """Tracing again is slow, so only a program that needs it pays."""
-    used = {node.target for node in program.graph.nodes}
-    table = {op: rule for op, rule in DECOMPOSITIONS.items() if op in used}
+    # An operator that works in place becomes its plain form on the way.
+    used = {str(node.target).replace("_.", ".") for node in program.graph.nodes}
+    table = {op: rule for op, rule in DECOMPOSITIONS.items() if str(op) in used}
     pools = program.graph.find_nodes(op="call_function", target=aten.adaptive_avg_pool2d.default)
     if any(_has_open_windows(pool.args[0].meta["val"], pool.args[1]) for pool in pools):
         table[aten.adaptive_avg_pool2d.default] = _adaptive_average
@@ -137,6 +182,11 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._native_multi_head_attention.default: _attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     aten._adaptive_avg_pool2d.default: _adaptive_average,
+    aten.scatter_reduce.two: _scatter_mean,
+    aten.div.Tensor_mode: _divide_and_round,
+    aten.log1p.default: pw_cast_for_int_to_real(_log1p),
+    aten.expm1.default: pw_cast_for_int_to_real(_expm1),
+    aten.atan2.default: pw_cast_for_int_to_real(_atan2),
     # The exporter gives a batch norm in training mode the stored statistics, and not the batch's.
     **get_decompositions([aten._native_batch_norm_legit_functional]),
     # It loses groups of heads, and does not give zeros for a row that is all masked.
