@@ -8,6 +8,7 @@ from scratchv.ir import DataType, IRBuilder
 from scratchv.passes import run_passes
 from tests.onnx.support import (
     assert_compiles_once_and_matches,
+    assert_imports_and_matches,
     assert_same,
     compile_once,
     f32,
@@ -72,6 +73,16 @@ def test_suppression_of_any_size():
         ]
     ]
     assert_compiles_once_and_matches(model, *feeds)
+
+
+@pytest.mark.parametrize("count", [128, 200])
+def test_suppression_breaks_ties_across_blocks_by_position(count):
+    text = f"""(float[1,{count},4] boxes, float[1,2,{count}] scores) => (y) {{
+        y = NonMaxSuppression(boxes, scores, most, overlap, least) }}"""
+    scores = np.zeros((1, 2, count), np.float32)
+    scores[0, 0, [3, 70, -1]] = scores[0, 1, [0, -2]] = 1
+    model = parse(text, most=i64(9), overlap=f32(0.5), least=f32(0.5))
+    assert_imports_and_matches(model, {"boxes": floats(1, count, 4), "scores": scores})
 
 
 def assert_is_spectrum(found, wanted):

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from scratchv.frontends.common.indexing import pick
-from scratchv.frontends.common.sizes import filled, size_value, stack
+from scratchv.frontends.common.indexing import pick, true_positions
+from scratchv.frontends.common.sizes import along, filled, iota, size_value, stack
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.expr import Dim, minimum
 from scratchv.ir.types import Value
 
 _I64 = DataType.INT64
+_BLOCK = 64  # boxes whose candidates are counted together
 
 
 def coordinates(build: IRBuilder, boxes: Value) -> list[Value]:
@@ -51,7 +52,8 @@ def suppress(
     `scores` is `[batch, classes, boxes]`, and each of the four `edges` is `[batch, boxes]`. A class
     keeps at most `wanted`, which `most` bounds. Ties go to the lower position.
 
-    Only the candidates are sorted, and each is compared only with what its class has kept.
+    Only the candidates are sorted, and each is compared only with what its class has kept. A block
+    of boxes with no candidate is read just once.
     """
     batch, classes, count = scores.shape
     if 0 in (*scores.shape, most):
@@ -59,18 +61,25 @@ def suppress(
     zero, most = size_value(build, 0), minimum(most, count)
     wanted = build.clip(wanted, zero, size_value(build, most))
     rows = build.reshape(scores, (batch * classes, count))
-    tallies = build.reduce(build.cast(is_candidate(rows), DataType.INT32), "sum", [1])
-    tallies = build.cast(tallies, _I64)
+    width = min(count, _BLOCK) if isinstance(count, int) else _BLOCK
+    in_blocks = _count_in_blocks(build, rows, is_candidate, width)
+    tallies = build.cast(build.reduce(in_blocks, "sum", [1]), _I64)
     room = build.bind(build.reduce(build.min(tallies, wanted), "sum"), rows.shape[0] * most, "room")
     table = build.reshape(stack(build, edges, 2), (batch * count, 4))
 
     def one_class(row: Value, total: Value, found: Value) -> Sequence[Value]:
-        tally, own = build.gather(tallies, row), build.gather(rows, row)
-        ranked = build.select(build.and_(is_candidate(own), build.eq(own, own)), own, -math.inf)
+        tally, first_score = build.gather(tallies, row), build.mul(row, size_value(build, count))
+        blocks = true_positions(build, build.gt(build.gather(in_blocks, row), 0))
+        firsts = build.mul(blocks, width)
+        numbers = build.add(along(build, firsts, 0, 2), iota(build, width))
+        own = build.gather(build.reshape(scores, [scores.size]), build.add(first_score, numbers))
+        is_real = build.and_(build.eq(own, own), build.lt(numbers, size_value(build, count)))
+        ranked = build.select(build.and_(is_candidate(own), is_real), own, -math.inf)
         candidates = build.bind(tally, count, "candidates")
-        order = build.narrow(build.argsort(ranked, descending=True), 0, 0, candidates)
+        best = build.argsort(build.reshape(ranked, [ranked.size]), descending=True)
+        best = build.narrow(best, 0, 0, candidates)
+        order = build.add(build.gather(firsts, build.div(best, width)), build.rem(best, width))
         first_box = build.mul(build.div(row, size_value(build, classes)), size_value(build, count))
-        first_score = build.mul(row, size_value(build, count))
         places = minimum(most, candidates)
 
         def goes_on(tried: Value, kept: Value, *_: Value) -> Value:
@@ -96,6 +105,21 @@ def suppress(
     start = [zero, filled(build, [room], 0, _I64)]
     total, found = build.for_(zero, size_value(build, batch * classes), start, one_class)
     return build.narrow(found, 0, 0, build.bind(total, rows.shape[0] * most, "found"))
+
+
+def _count_in_blocks(
+    build: IRBuilder, rows: Value, is_candidate: Callable[[Value], Value], width: int
+) -> Value:
+    """A last block holds what is left over. Apart, it spares the others a test for the end."""
+    classes, count = rows.shape
+    whole = count // width
+
+    def counted(start: Dim, blocks: Dim, size: Dim) -> Value:
+        scores = build.reshape(build.narrow(rows, 1, start, blocks * size), (classes, blocks, size))
+        return build.reduce(build.cast(is_candidate(scores), DataType.INT32), "sum", [2])
+
+    rest = [] if count % width == 0 else [counted(whole * width, 1, count % width)]
+    return build.concat([counted(0, whole, width), *rest], 1)
 
 
 def _put(build: IRBuilder, rows: Value, position: Value, row: Value) -> Value:
