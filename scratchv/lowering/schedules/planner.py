@@ -86,8 +86,8 @@ def _use(call: Instruction) -> tuple[tuple[bool, ...], Shape]:
 
 def _likely_strides(tensor: Value) -> Shape:
     """A part of a concatenation is written in place. A wrong guess costs only speed."""
-    while len(uses := tensor.uses) == 1 and uses[0][0].opcode is OpCode.CONCAT:
-        tensor = uses[0][0].result
+    while tensor.user_count == 1 and (user := tensor.users[0]).opcode is OpCode.CONCAT:
+        tensor = user.result
     return dense_strides(tensor.shape)
 
 
