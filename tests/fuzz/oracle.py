@@ -158,11 +158,11 @@ def _guarded(nodes):
             body.node.extend(inner)
         guarded.append(node)
         if node.doc_string:
-            x, y, axes = node.input[0], node.output[0], node.input[1]
+            (x, *axes), y = node.input, node.output[0]
             bound = node.op_type if node.op_type in _CHOOSING else "ReduceL1"
             guarded += parser.parse_graph(f"""guard () => () {{
                 {y}_real = Cast<to = 11>({x})
-                {y}_bounds = {bound}({y}_real, {axes})
+                {y}_bounds = {bound}({", ".join([f"{y}_real", *axes])})
                 {y}_sizes = Abs({y}_bounds)
                 {y}_limit = Constant<value = double[1] {{{node.doc_string}}}>()
                 {y}_over = Greater({y}_sizes, {y}_limit)
