@@ -1,4 +1,4 @@
-"""What a run may ask of an ONNX model beyond its usual reading.
+"""What a run may ask of a model beyond its usual reading.
 
 The usual reading takes axes with one name to have one size, and an input with a default to be that
 constant. Both make faster code, and both nearly always hold, but the format promises neither.

@@ -111,7 +111,7 @@ class Source(ABC):
         """Stands for the content, apart from external weight files."""
 
     def relaxed(self, relaxation: Relaxation) -> Source:
-        """The same ONNX model, to be read less strictly."""
+        """The same model, to be read less strictly."""
         twin = copy.copy(self)
         twin.relaxation = relaxation
         return twin
@@ -369,8 +369,8 @@ def _frontend(format_: Format) -> Any:
 
 
 def _import(source: Source, model: object, shapes: Shapes | None, values: Values | None) -> Program:
-    extras: list[object] = [source.relaxation] if source.format is Format.ONNX else []
-    extras += [source.selection] if source.format in (Format.ONNX, Format.TFLITE) else []
+    is_graph = source.format in (Format.ONNX, Format.TFLITE)
+    extras = [source.relaxation, source.selection] if is_graph else []
     program: Program = _frontend(source.format).import_model(model, shapes, values, *extras)
     return program
 

@@ -62,7 +62,7 @@ def rank_case_message(case: str, holds: bool, subject: str) -> str:
     return f"the data decides a rank here, and this code is for {runs} (case {case}={holds:d})"
 
 
-def other_rank_case(refusal: InputError) -> tuple[str, bool] | None:
+def other_rank_case(refusal: InputError | str) -> tuple[str, bool] | None:
     found = re.search(r"\(case ([0-9a-f]{8})=([01])\)$", str(refusal))
     return (found[1], found[2] == "0") if found else None
 

@@ -18,6 +18,7 @@ Offered: TypeAlias = Mapping[str, Array] | None
 
 class Executable(ABC):
     device: str | None = None  # what runs the kernels, where the target leaves a choice
+    messages: tuple[str, ...] = ()  # of the checks that can fail
 
     def __init__(self, interface: Interface) -> None:
         self.interface = interface
@@ -75,7 +76,7 @@ class Wrapper(Executable):
     """Stands before another executable, which does the running and holds the state."""
 
     def __init__(self, usual: Executable, interface: Interface) -> None:
-        self.usual, self.device = usual, usual.device
+        self.usual, self.device, self.messages = usual, usual.device, usual.messages
         super().__init__(interface)
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 from scratchv.errors import UnsupportedError
 from scratchv.frontends.fixed_shapes import Shapes
 from scratchv.frontends.source import Source, Values
-from scratchv.ir import Program
+from scratchv.ir import OpCode, Program
 from scratchv.ir.dtypes import Array
 from scratchv.ir.interpreter import Interpreter
 from scratchv.runtime.executable import Executable, Offered
@@ -19,6 +19,9 @@ from scratchv.runtime.specializing import build_or_specialize
 class InterpretedExecutable(Executable):
     def __init__(self, program: Program) -> None:
         self.program = program
+        self.messages = tuple(
+            op.attrs["message"] for op in program.walk() if op.opcode is OpCode.CHECK
+        )
         self._interpreter = Interpreter(program)
         if self._interpreter.interface.growing:
             raise UnsupportedError("only compiled code runs a program whose inputs grow in place")

@@ -1,4 +1,4 @@
-"""Running an ONNX model on inputs that its usual reading does not cover."""
+"""Running a model on inputs that its usual reading does not cover."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ _KEPT_VARIANTS = 16
 
 
 def lenient(usual: Executable, build: Builder, source: Source, shapes: Shapes | None) -> Executable:
-    is_onnx = source.format is Format.ONNX
-    return LenientExecutable(usual, build, source, shapes or {}) if is_onnx else usual
+    is_graph = source.format in (Format.ONNX, Format.TFLITE)
+    return LenientExecutable(usual, build, source, shapes or {}) if is_graph else usual
 
 
 def _signature(inputs: Mapping[str, Any]) -> Hashable:
@@ -67,7 +67,8 @@ class LenientExecutable(Wrapper):
         """Only a run shows whether the usual code serves these inputs."""
         try:
             variant = self.usual.variant_for(inputs)
-            if variant.interface.symbols:
+            sizes_may_fail = variant.interface.symbols and self._source.format is Format.ONNX
+            if sizes_may_fail or any(map(other_rank_case, variant.messages)):
                 variant.run(inputs)
             else:
                 variant.interface.accept(inputs)
@@ -79,6 +80,8 @@ class LenientExecutable(Wrapper):
     def _run_otherwise(
         self, inputs: Mapping[str, Any], refusal: InputError
     ) -> tuple[Executable, dict[str, Array]]:
+        if self._source.format is Format.TFLITE and not other_rank_case(refusal):
+            raise refusal  # its format leaves nothing else open
         if self._declared is None or not isinstance(inputs, Mapping):
             raise refusal
         required = [port.name for port in self.interface.inputs]

@@ -11,6 +11,7 @@ from tests.fuzz.oracle import Rejected, Tensor, broadcasts, evaluate, require
 
 _SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 65, 130)
 _DEEPEST = 3  # moves within moves, such as a loop in a branch
+_AXES_OPERAND = {"Squeeze": 1, "Unsqueeze": 1, "CumSum": 1, "Slice": 3, "Pad": 3}  # may be inputs
 
 
 class Step(NamedTuple):
@@ -134,6 +135,9 @@ class Graph:
     def ops(self, kind, *operands, results=1, captured=(), exact=None, **attrs):
         """An operand may be None, a list of int64, or a number of the first operand's type."""
         tensors = [self._tensor(operand, operands[0]) for operand in operands]
+        place = 1 if kind.startswith("Reduce") else _AXES_OPERAND.get(kind, len(tensors))
+        if place < len(tensors) and tensors[place] and self.chance(0.15):
+            tensors[place] = self.given(tensors[place].values)
         names = [x.name if x else "" for x in tensors]
         node = helper.make_node(kind, names, [self.name("t") for _ in range(results)], **attrs)
         read = [*filter(None, tensors), *captured]

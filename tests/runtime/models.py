@@ -53,9 +53,20 @@ def dense(width=8, seed=0):
 
 
 def summing_over_given_axes():
+    """Their number decides a rank."""
     return onnx_model(
-        """sum (float[2,3,4] x, int64[1] axes) => (float[a,b] y) {
+        """sum (float[2,3,4] x, int64[k] axes) => (float[a,b] y) {
             y = ReduceSum<keepdims=0>(x, axes)
+        }"""
+    )
+
+
+def indexing_to_a_given_depth():
+    """`x[0]`, `x[0, 0]` and so on: a value decides a rank."""
+    return onnx_model(
+        """first (float[2,3,4] x, int64[1] depth) => (y) {
+            index = ConstantOfShape<value = int64[1] {0}>(depth)
+            y = GatherND(x, index)
         }"""
     )
 

@@ -86,8 +86,9 @@ def test_options_cpu_and_compiler_are_part_of_the_key(folder, compiles, monkeypa
 
 def test_deciding_values_are_part_of_the_key(folder, compiles):
     x = floats(2, 3, 4)
-    for axis in (0, 1, 0):
-        assert_close(scratchv.compile(models.summing_over_given_axes())(x, [axis]), x.sum(axis))
+    for depth in (1, 2, 1):
+        model = scratchv.compile(models.indexing_to_a_given_depth())
+        assert_close(model(x, [depth]), x[(0,) * depth])
     assert len(compiles) == 2
 
 

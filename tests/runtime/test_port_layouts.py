@@ -201,7 +201,8 @@ def test_an_arrow_names_any_axes_and_state_stays():
 
 def test_a_model_that_specialises():
     onnx_model = parse("""(float[n,3,h,w] x, int64[k] axes) => (float[a,b,c,d] y) {
-        y = ReduceSum(x, axes)
+        total = ReduceSum<keepdims = 0>(x, axes)
+        y = Unsqueeze(total, axes)
     }""")
     model = scratchv.compile(onnx_model, layouts=BOTH)
     assert model.inputs[0].shape[-1] == 3

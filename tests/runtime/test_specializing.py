@@ -20,20 +20,20 @@ X = floats(2, 3, 4)
 
 
 def test_each_deciding_value_is_compiled_once(compiles):
-    model = scratchv.compile(models.summing_over_given_axes())
-    assert [port.name for port in model.inputs] == ["x", "axes"]
-    axes = np.zeros(1, np.int64)
-    for axis in (0, 2, 0, 2):
-        axes[0] = axis  # the same array each time
-        assert_close(model(X + axis, axes), (X + axis).sum(axis))
+    model = scratchv.compile(models.indexing_to_a_given_depth())
+    assert [port.name for port in model.inputs] == ["x", "depth"]
+    given = np.zeros(1, np.int64)
+    for depth in (1, 2, 1, 2):
+        given[0] = depth  # the same array each time
+        assert_close(model(X + depth, given), (X + depth)[(0,) * depth])
     assert len(compiles) == 2
 
 
 def test_old_variants_are_dropped(compiles, monkeypatch):
     monkeypatch.setattr(specializing, "_KEPT_VARIANTS", 2)
-    model = scratchv.compile(models.summing_over_given_axes())
-    for axis in (0, 1, 0, 2, 0, 1):
-        model(X, [axis])
+    model = scratchv.compile(models.indexing_to_a_given_depth())
+    for depth in (1, 2, 1, 3, 1, 2):
+        model(X, [depth])
     assert len(compiles) == 4
 
 
@@ -56,9 +56,9 @@ def test_bad_inputs_are_named():
 
 
 def test_interpret_specialises_and_load_says_what_to_do():
-    proto = models.summing_over_given_axes()
-    assert_close(scratchv.interpret(proto, {"x": X, "axes": [1]})["y"], X.sum(1))
-    with pytest.raises(UnsupportedError, match=r'"axes".*scratchv\.compile'):
+    proto = models.indexing_to_a_given_depth()
+    assert_close(scratchv.interpret(proto, {"x": X, "depth": [1]})["y"], X[0])
+    with pytest.raises(UnsupportedError, match=r'"depth".*scratchv\.compile'):
         scratchv.load(proto)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import scratchv
-from scratchv.errors import InputError, UnsupportedError
+from scratchv.errors import InputError
 from scratchv.frontends.tflite import stored_shapes
 from tests.tflite.builder import SAME, Net
 from tests.tflite.float_cases import Inputs
@@ -64,16 +64,6 @@ def test_two_dynamic_sizes_agree_or_broadcast_or_fail(tmp_path):
     assert model(F32([1]), F32([10, 20])).tolist() == [11, 21]
     with pytest.raises(InputError, match="broadcast"):
         model(F32([1, 2, 3]), F32([10, 20]))
-
-
-def test_axes_from_an_input_specialise_each_run(tmp_path):
-    net = Net()
-    net.returns(net.op("SUM", net.input(F32, (2, 3)), net.input(I32, (1,), name="axes")))
-    with pytest.raises(UnsupportedError, match='depends on the input "axes"'):
-        load(net, tmp_path)
-    model, x = compiled(net, tmp_path), F32([[1, 2, 3], [4, 5, 6]])
-    assert model(x, I32([0])).tolist() == [5, 7, 9]
-    assert model(x, I32([1])).tolist() == [6, 15]
 
 
 def test_a_rank_that_depends_on_a_size_specialises_each_run(tmp_path):

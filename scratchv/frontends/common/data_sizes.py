@@ -174,6 +174,15 @@ def ceiling(value: Value) -> Dim | None:
     return value_range(value).ceiling
 
 
+def positive_size(build: SizeBuilder, scalar: Value, role: str) -> Dim:
+    """Its form shows that it is at least 1, so other sizes may divide by it before any check."""
+    if (fixed := scalar.const_value) is not None and fixed < 1:
+        raise ModelError(f"{role} must be positive, not {fixed}")
+    scalar = build.cast(scalar, DataType.INT64)
+    build.check(build.ge(scalar, 1), f"{role} must be positive")
+    return build.size(build.sub(scalar, 1), clamp=True) + 1
+
+
 def components(build: IRBuilder, tensor: Value) -> list[Value]:
     """Each element of a small tensor of fixed shape, as a scalar.
 

@@ -11,9 +11,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+import xxhash
+
 from scratchv.errors import ScratchVError
 from scratchv.frontends.common.regions import RegionBuilder
 from scratchv.frontends.common.sizes import equal_size, may_stretch, size_value
+from scratchv.frontends.specialize import rank_case_message
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.expr import Expr
 from scratchv.ir.types import Value
@@ -33,6 +36,19 @@ class RankDepends(Exception):
     sides: tuple[Results, Results]
     subject: str  # what the condition says
     usually: bool
+
+
+def rank_case(build: IRBuilder, subject: str, place: str) -> str:
+    """The name of a choice of rank, which is the same on every import."""
+    return xxhash.xxh32_hexdigest(repr((build.origins, place, subject)).encode())
+
+
+def check_rank_case(
+    build: IRBuilder, case: str, condition: Value, holds: bool, subject: str
+) -> None:
+    """Fails the runs that need the other variant, in words that tell which that is."""
+    message = rank_case_message(case, holds, subject)
+    build.check(condition if holds else build.not_(condition), message)
 
 
 def without_axes(build: IRBuilder, x: Value, axes: Collection[int]) -> Value:

@@ -70,7 +70,7 @@ class RegionBuilder(SizeBuilder):
     def __init__(self) -> None:
         super().__init__()
         self.trip_counters: tuple[Value, ...] = ()  # of the open loops, for random operators
-        self.varying_sizes: set[str] = set()  # the symbols of sizes that regions change
+        self.varying_sizes: set[str] = set()  # the symbols of sizes that regions or axes change
 
     @contextmanager
     def counting(self, counter: Value) -> Iterator[None]:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
-from scratchv.errors import UnsupportedError
-from scratchv.frontends.common.sizes import along, size_value
+from scratchv.frontends.common.data_sizes import SizeBuilder
+from scratchv.frontends.common.sizes import along, iota, size_value
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.types import Value
 
-_MOST_TAPS = 1024  # each takes instructions of its own
+_MOST_TAPS = 1024  # that get instructions of their own; more take a loop
 
 
 class Filter(NamedTuple):
@@ -57,8 +57,6 @@ def sample_filtered(
     A `shrink` below 1 widens the filter, against aliasing.
     """
     reach = math.ceil(filter_.radius / shrink)
-    if 2 * reach > _MOST_TAPS:
-        raise UnsupportedError(f"the filter spans {2 * reach} cells; the limit is {_MOST_TAPS}")
     base = build.floor(coordinates)
     cells = [build.add(base, float(offset)) for offset in range(1 - reach, reach + 1)]
     weights = [
@@ -82,3 +80,41 @@ def sample_filtered(
         for cell, weight in zip(cells, weights, strict=True)
     ]
     return reduce(build.add, terms)
+
+
+def sample_antialiased(
+    build: SizeBuilder,
+    x: Value,
+    axis: int,
+    coordinates: Value,
+    filter_: Filter,
+    scale: Value,
+    exclude_outside: bool,
+) -> Value:
+    """As `sample_filtered`, with a `shrink` from a `scale` that perhaps only a run knows."""
+    shrink, size = build.min(scale, 1), x.shape[axis]
+    if (fixed := shrink.const_value) is not None and 2 * filter_.radius <= _MOST_TAPS * fixed:
+        return sample_filtered(build, x, axis, coordinates, filter_, float(fixed), exclude_outside)
+    # A scale that asks for more leaves no cell in the result.
+    most = 2 * filter_.radius * (size + 1)
+    wanted = build.neg(build.floor(build.div(-filter_.radius, shrink)))
+    limited = build.clip(build.cast(wanted, DataType.INT64), 0, size_value(build, most))
+    reach = build.size(limited, most)
+    offsets = build.cast(
+        build.sub(iota(build, 2 * reach), size_value(build, reach - 1)), scale.dtype
+    )
+    centres = along(build, coordinates, 0, 2)
+    cells = build.add(build.floor(centres), offsets)
+    weights = filter_.weigh(build, build.mul(build.abs(build.sub(cells, centres)), shrink))
+    if exclude_outside:
+        inside = build.and_(
+            build.ge(cells, 0), build.lt(cells, size_value(build, size, cells.dtype))
+        )
+        weights = build.select(inside, weights, 0)
+    weights = build.div(weights, build.reduce(weights, "sum", [1], keepdims=True))
+    weights = build.reshape(
+        build.cast(weights, x.dtype), (*cells.shape, *[1] * (x.rank - axis - 1))
+    )
+    return build.reduce(
+        build.mul(sample_nearest(build, x, axis, cells), weights), "sum", [axis + 1]
+    )

@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import xxhash
-
 from scratchv.errors import UnsupportedError
 from scratchv.frontends.common.noise import Noise
+from scratchv.frontends.common.ranks import check_rank_case, rank_case
 from scratchv.frontends.common.regions import RegionBuilder
 from scratchv.frontends.onnx.tensors import TensorReader
-from scratchv.frontends.specialize import NeedsSpecialization, is_setting, rank_case_message
+from scratchv.frontends.specialize import NeedsSpecialization, is_setting
 from scratchv.ir.dtypes import Array, DataType
 from scratchv.ir.expr import Expr, free_symbols
 from scratchv.ir.opcodes import OpCode
@@ -37,7 +36,7 @@ class Context:
 
         Raises if only shapes and flags decide it, as a run shows those before it starts.
         """
-        case = xxhash.xxh32_hexdigest(repr((self.build.origins, place, subject)).encode())
+        case = rank_case(self.build, subject, place)
         need = self.undecided(condition, f"a rank depends on whether {subject}")
         if isinstance(need, NeedsSpecialization) and case not in self.ranks:
             given = (value for value, name in self.inputs.items() if name in need.values)
@@ -46,8 +45,7 @@ class Context:
             if all(value.dtype is DataType.BOOL and value.size == 1 for value in given):
                 raise need
         holds = self.ranks.setdefault(case, usually)
-        message = rank_case_message(case, holds, subject)
-        self.build.check(condition if holds else self.build.not_(condition), message)
+        check_rank_case(self.build, case, condition, holds, subject)
         return holds
 
     def undecided(self, value: Value, problem: str) -> UnsupportedError:

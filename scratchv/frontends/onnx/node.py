@@ -9,14 +9,18 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, helper
 
-from scratchv.errors import ModelError
+from scratchv.errors import ModelError, UnsupportedError
+from scratchv.frontends.common.axes import OpenAxes
 from scratchv.frontends.common.data_sizes import components
 from scratchv.frontends.common.regions import RegionBuilder
+from scratchv.frontends.common.sizes import size_value
 from scratchv.frontends.onnx.context import Context
 from scratchv.frontends.onnx.sequences import Item, as_tensor
 from scratchv.ir.building.folding import known
 from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import Dim
+from scratchv.ir.limits import MAX_RANK
+from scratchv.ir.shapes import static_shape
 from scratchv.ir.types import Value
 
 GraphRunner: TypeAlias = Callable[[GraphProto, Sequence[Item]], list[Item]]
@@ -162,27 +166,38 @@ class Node:
             raise self.context.undecided(value, f"{role} must be known when compiling")
         return components(self.build, self.build.reshape(value, [count]))
 
-    def fixed_integers(self, value: Value, role: str) -> list[int]:
-        dims = self.dims_if_known(value)
-        if dims is None or not all(isinstance(dim, int) for dim in dims):
-            raise self.context.undecided(value, f"{role} must be known when compiling")
-        return [int(dim) for dim in dims if isinstance(dim, int)]
-
     def fixed_sizes(self, sizes: Sequence[Dim], role: str) -> list[int]:
-        if all(isinstance(size, int) for size in sizes):
-            return [size for size in sizes if isinstance(size, int)]
-        return self.fixed_integers(self.build.constant(np.array(sizes, object)), role)
+        if not all(isinstance(size, int) for size in sizes):
+            vector = self.build.constant(np.array(sizes, object))
+            raise self.context.undecided(vector, f"{role} must be known when compiling")
+        return [size for size in sizes if isinstance(size, int)]
 
-    def fixed(self, value: Value, role: str) -> Array:
-        if value.const_value is None:
-            raise self.context.undecided(value, f"{role} must be known when compiling")
-        return value.const_value
+    def assume(self, condition: Value, subject: str) -> bool:
+        """Whether this program is for runs where the condition holds, which decides a rank."""
+        return self.context.assume_rank(condition, subject, True, " ".join(self.proto.output))
 
-    def axes(self, given: Value | None, rank: int) -> list[int] | None:
-        """The `axes` input, or the attribute that it replaced in later opsets."""
-        if given is not None:
-            return checked_axes(self.fixed_integers(given, "the axes"), rank)
+    def of_fixed_length(self, axes: Value) -> Value:
+        """A list whose length decides a rank. Each length gets a variant, whatever it holds."""
+        if isinstance(axes.size, int):
+            return axes
+        build = self.build
+        for count in (*range(1, MAX_RANK + 1), 0):
+            if self.assume(build.eq(size_value(build, axes.size), count), f"it has {count} axes"):
+                return build.narrow(build.reshape(axes, [axes.size]), 0, 0, count)
+        raise UnsupportedError(f"it has more than {MAX_RANK} axes")
+
+    def listed_axes(self, rank: int) -> list[int] | None:
         return checked_axes(self.integers("axes"), rank) if self.has("axes") else None
+
+    def axes(self, given: Value | None, rank: int) -> list[int] | OpenAxes | None:
+        """The `axes` input, or the attribute that it replaced in later opsets."""
+        return self.listed_axes(rank) if given is None else self.axes_in(given, rank)
+
+    def axes_in(self, given: Value, rank: int) -> list[int] | OpenAxes:
+        dims = self.dims_if_known(given)
+        if dims is None or (fixed := static_shape(dims)) is None:
+            return OpenAxes(self.build, given, rank)
+        return checked_axes(fixed, rank)
 
     def scalar(self, value: Value) -> Value:
         """Exporters often write a scalar as a vector of one element."""

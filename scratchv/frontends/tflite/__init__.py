@@ -7,6 +7,7 @@ from pathlib import Path
 
 from scratchv.errors import UnsupportedError
 from scratchv.frontends.operator_graph import OperatorGraph
+from scratchv.frontends.relaxation import Relaxation
 from scratchv.frontends.selection import WHOLE, Selection
 from scratchv.frontends.specialize import NeedsSpecialization
 from scratchv.frontends.survey import Survey
@@ -31,6 +32,7 @@ def import_model(
     source: Path,
     shapes: Mapping[str, Sequence[int]] | None = None,
     values: Mapping[str, Array] | None = None,
+    relaxation: Relaxation | None = None,
     selection: Selection = WHOLE,
 ) -> Program:
     """`shapes` fixes inputs' sizes. The inputs named in `values` are taken to be those arrays."""
@@ -39,7 +41,8 @@ def import_model(
     try:
         if blockers_of(graph.subgraph for graph in graphs.values()):
             raise UnsupportedError
-        return build_program(model, graphs, shapes or {}, values or {})
+        ranks = dict(relaxation.ranks if relaxation else ())
+        return build_program(model, graphs, shapes or {}, values or {}, ranks)
     except NeedsSpecialization:
         raise
     except UnsupportedError as error:

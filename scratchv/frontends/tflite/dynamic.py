@@ -55,7 +55,7 @@ def settle(build: RegionBuilder, result: Value, tensor: Tensor) -> Value:
     """Where the file gives a fixed size to one found at run time, checks it and uses that.
 
     Old converters write 1 for a size that they do not know, so a 1 is not believed. Nor is the
-    size that a loop starts with, once the loop changes it.
+    size that a loop starts with, once the loop changes it, or one for a single choice of axes.
     """
     if result.rank != len(tensor.signature) or not free_symbols(*result.shape):
         return result
@@ -75,7 +75,7 @@ def _input_symbols(build: IRBuilder) -> list[str]:
     return free_symbols(*(size for value in _parameters(build) for size in value.shape))
 
 
-def undecided(build: IRBuilder, value: Value, what: str) -> UnsupportedError:
+def undecided(build: RegionBuilder, value: Value, what: str) -> UnsupportedError:
     """The error for a value that must be constant: it names the inputs that would make it so."""
     settings = {
         parameter: name
@@ -90,11 +90,12 @@ def undecided(build: IRBuilder, value: Value, what: str) -> UnsupportedError:
         assert source is not None
         if current not in settings and (source.opcode is OpCode.LABEL or source.regions):
             return UnsupportedError(f"{what} depends on the data, but must be constant")
-        symbols.update(free_symbols(*current.shape))
-        if source.opcode is OpCode.DIM:
-            symbols.update(free_symbols(*source.attrs["values"]))
-        pending += set(source.operands) - seen
-        seen.update(source.operands)
+        listed = source.attrs["values"] if source.opcode is OpCode.DIM else ()
+        found = set(free_symbols(*current.shape, *listed))
+        symbols |= found - build.bound_sizes.keys()
+        sources = {*source.operands, *(build.bound_sizes[name] for name in found - symbols)}
+        pending += sources - seen
+        seen |= sources
     names = [name for parameter, name in settings.items() if parameter in seen]
     if not (names or symbols) or not symbols.issubset(_input_symbols(build)):
         return UnsupportedError(f"{what} depends on the data, but must be constant")

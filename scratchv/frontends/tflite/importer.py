@@ -37,8 +37,9 @@ def build_program(
     graphs: dict[int, Graph],
     shapes: Mapping[str, Sequence[int]],
     values: Mapping[str, Array],
+    ranks: Mapping[str, bool],
 ) -> Program:
-    importer, main = Importer(model, graphs), model.entry
+    importer, main = Importer(model, graphs, ranks), model.entry
     inputs = ports.input_ports(main, shapes, values)
     try:
         return importer.program(inputs, values)
@@ -50,7 +51,8 @@ def build_program(
 class Importer:
     """Builds twice: the initialisers as a program that runs here, and then the model itself."""
 
-    def __init__(self, model: Model, graphs: dict[int, Graph]) -> None:
+    def __init__(self, model: Model, graphs: dict[int, Graph], ranks: Mapping[str, bool]) -> None:
+        self.ranks = ranks
         self.graphs = graphs
         self.entry = self.graphs[model.entry_index]
         self.build = RegionBuilder()

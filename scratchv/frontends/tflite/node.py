@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from scratchv.errors import ModelError, UnsupportedError
-from scratchv.frontends.common.data_sizes import components
+from scratchv.frontends.common.axes import OpenAxes
+from scratchv.frontends.common.data_sizes import components, positive_size
 from scratchv.frontends.common.fourier import Complex
 from scratchv.frontends.common.noise import Noise
+from scratchv.frontends.common.ranks import check_rank_case, rank_case
 from scratchv.frontends.common.regions import RegionBuilder
 from scratchv.frontends.common.sizes import conform
 from scratchv.frontends.tflite.constants import quantization_of
@@ -21,8 +23,8 @@ from scratchv.frontends.tflite.graph import Graph
 from scratchv.frontends.tflite.model import ABSENT, OperatorTable, Subgraph, Tensor
 from scratchv.frontends.tflite.schema import enum_names
 from scratchv.ir.building.folding import known
-from scratchv.ir.dtypes import Array, DataType
-from scratchv.ir.expr import Dim
+from scratchv.ir.dtypes import DataType
+from scratchv.ir.expr import Dim, free_symbols
 from scratchv.ir.interface import Quantization
 from scratchv.ir.limits import MAX_RANK
 from scratchv.ir.shapes import static_shape
@@ -56,6 +58,7 @@ class ImporterView(Protocol):
     noise: Noise
     graphs: dict[int, Graph]
     entry: Graph
+    ranks: Mapping[str, bool]  # the choices of rank that this variant is for
     state: dict[Variable, Value]  # each variable's value at this point of the program
     is_initializing: bool  # an initialiser decides the shapes that variables then keep
 
@@ -168,19 +171,15 @@ class Node:
     def _undecided(self, position: int) -> UnsupportedError:
         return undecided(self.build, self.input(position), f"its input {self.tensor(position)}")
 
-    def constant(self, position: int, count: int | None = None) -> Array:
-        """An input that must be known on import, because the program's types depend on it."""
-        elements = self._sized(position, count).const_value
-        if elements is None:
-            raise self._undecided(position)
-        return elements
-
-    def ints(self, position: int, count: int | None = None) -> list[int]:
+    def positive_sizes(self, position: int, role: str, count: int | None = None) -> list[Dim]:
         self.integers(position)
-        return list(self.constant(position, count).ravel().tolist())
+        self._sized(position, count)
+        sizes = [positive_size(self.build, scalar, role) for scalar in self.scalars(position)]
+        self.build.varying_sizes.update(free_symbols(*sizes))
+        return sizes
 
     def dims(self, position: int, count: int | None = None) -> list[Dim]:
-        """As `ints`, for sizes, which may be symbolic, or come from data."""
+        """Sizes, which may be symbolic, or come from data."""
         self.integers(position)
         if (elements := known(self._sized(position, count))) is not None:
             return list(elements.ravel().tolist())
@@ -223,8 +222,21 @@ class Node:
         self.require(-rank <= axis < rank, f"the axis {axis} is out of range for rank {rank}")
         return axis % rank
 
-    def axis_input(self, position: int, rank: int) -> int:
-        return self.axis(self.ints(position, count=1)[0], rank)
+    def axes(self, position: int, rank: int, count: int | None = None) -> list[int] | OpenAxes:
+        self.integers(position)
+        given = self._sized(position, count)
+        if given.size == 0:
+            return []
+        if given.const_value is None:
+            return OpenAxes(self.build, given, rank)
+        return [self.axis(axis, rank) for axis in given.const_value.ravel().tolist()]
+
+    def assume(self, condition: Value, subject: str) -> bool:
+        """Whether this program is for runs where the condition holds, which decides a rank."""
+        case = rank_case(self.build, subject, str(self.subgraph))
+        holds = self.context.ranks.get(case, True)
+        check_rank_case(self.build, case, condition, holds, subject)
+        return holds
 
     def quantization(self, position: int) -> Quantization:
         return _nonzero_scale(self.tensor(position))

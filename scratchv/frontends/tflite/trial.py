@@ -34,7 +34,7 @@ class _Trial(Importer):
     """A failed operator's results become inputs, of the types that the file declares."""
 
     def __init__(self, model: Model) -> None:
-        super().__init__(model, build_graphs(model))
+        super().__init__(model, build_graphs(model), {})
         self.findings = Findings()
         self.blocked = {op for op in self.entry.order if self._is_refused(self.entry.subgraph, op)}
 

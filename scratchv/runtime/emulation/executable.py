@@ -25,6 +25,7 @@ class EmulatedExecutable(Executable):
         """`kernels` are those of an object that was built for profiling."""
         super().__init__(model.interface)
         self.board, self.model, self.kernels = board, model, kernels
+        self.messages = model.messages
         layout = model.layout
         # Aligned as the header asks, and no better.
         self._start = _GUARD_BYTES + layout.alignment

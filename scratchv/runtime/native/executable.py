@@ -44,6 +44,7 @@ class NativeExecutable(Executable):
     def __init__(self, artifact: Artifact) -> None:
         super().__init__(artifact.interface)
         self.artifact = artifact = artifact.aligned()
+        self.messages = artifact.messages
         base = address_of(artifact.weights)
         imports = {name: base + offset for name, offset in artifact.offsets.items()}
         if artifact.calls("sv_launch") or artifact.kernels is not None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from scratchv.frontends.common import indexing
+from scratchv.frontends.common.axes import Axes, OpenAxes, for_axis, reduce_along
 from scratchv.frontends.common.means import mean, real_sum
-from scratchv.frontends.onnx.node import Node, checked_axis
+from scratchv.frontends.common.sizes import fit
+from scratchv.frontends.onnx.node import Node
 from scratchv.frontends.onnx.registry import operator
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
@@ -19,42 +21,54 @@ def _through_floats(build: IRBuilder, x: Value, function: Callable[[Value], Valu
     return build.cast(function(x if x.dtype.is_float else build.cast(x, DataType.FLOAT64)), x.dtype)
 
 
-def _log_sum_exp(build: IRBuilder, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
+def _log_sum_exp(build: IRBuilder, x: Value, axes: Axes, keepdims: bool) -> Value:
     def stable(real: Value) -> Value:
-        top = build.reduce(real, "max", axes, keepdims=True)
+        top = reduce_along(build, real, "max", axes, keepdims=True)
         shift = build.select(build.lt(build.abs(top), math.inf), top, 0)
-        total = build.reduce(build.exp(build.sub(real, shift)), "sum", axes, keepdims)
+        total = reduce_along(
+            build, build.exp(build.sub(real, fit(build, shift, real.shape))), "sum", axes, keepdims
+        )
         return build.add(build.log(total), build.reshape(shift, total.shape))
 
     return _through_floats(build, x, stable)
 
 
-def _sum_of_squares(build: IRBuilder, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
-    return build.reduce(build.mul(x, x), "sum", axes, keepdims)
+def _sum_of_squares(build: IRBuilder, x: Value, axes: Axes, keepdims: bool) -> Value:
+    return reduce_along(build, build.mul(x, x), "sum", axes, keepdims)
 
 
 # Each takes the builder, the tensor, and then the axes and `keepdims`.
 _REDUCTIONS: dict[str, Callable[..., Value]] = {
-    "ReduceL1": lambda b, x, *how: b.reduce(b.abs(x), "sum", *how),
+    "ReduceL1": lambda b, x, *how: reduce_along(b, b.abs(x), "sum", *how),
     "ReduceL2": lambda b, x, *how: _through_floats(
         b, x, lambda real: b.sqrt(_sum_of_squares(b, real, *how))
     ),
     "ReduceLogSum": lambda b, x, *how: b.cast(b.log(real_sum(b, x, *how)), x.dtype),
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceMax": lambda b, x, *how: b.reduce(x, "max", *how),
+    "ReduceMax": lambda b, x, *how: reduce_along(b, x, "max", *how),
     "ReduceMean": mean,
-    "ReduceMin": lambda b, x, *how: b.reduce(x, "min", *how),
-    "ReduceProd": lambda b, x, *how: b.reduce(x, "product", *how),
-    "ReduceSum": lambda b, x, *how: b.reduce(x, "sum", *how),
+    "ReduceMin": lambda b, x, *how: reduce_along(b, x, "min", *how),
+    "ReduceProd": lambda b, x, *how: reduce_along(b, x, "product", *how),
+    "ReduceSum": lambda b, x, *how: reduce_along(b, x, "sum", *how),
     "ReduceSumSquare": _sum_of_squares,
 }
 
 
 @operator(*_REDUCTIONS, widen=True)
 def reduction(node: Node, x: Value, axes: Value | None = None) -> Value:
-    everything = [] if node.flag("noop_with_empty_axes") else list(range(x.rank))
-    chosen = node.axes(axes, x.rank) or everything
-    return _REDUCTIONS[node.op_type](node.build, x, chosen, node.flag("keepdims", True))
+    build, convert = node.build, _REDUCTIONS[node.op_type]
+    keepdims, empty_is_all = node.flag("keepdims", True), not node.flag("noop_with_empty_axes")
+    chosen = node.axes(node.of_fixed_length(axes) if axes and not keepdims else axes, x.rank)
+    if not isinstance(chosen, OpenAxes):
+        return convert(build, x, chosen or (range(x.rank) if empty_is_all else []), keepdims)
+    if empty_is_all:
+        chosen.take_empty_for_all()
+    y = convert(build, x, chosen, True)
+    return (
+        y
+        if keepdims
+        else build.reshape(y, chosen.shape_without(x.shape, chosen.count(node.assume)))
+    )
 
 
 @operator("ArgMax", "ArgMin")
@@ -65,10 +79,14 @@ def arg_reduction(node: Node, x: Value) -> Value:
 
 
 @operator("CumSum", "CumProd")
-def running_total(node: Node, x: Value, axis_input: Value) -> Value:
+def running_total(node: Node, x: Value, axis: Value) -> list[Value]:
+    axes = node.axes_in(node.scalar(axis), x.rank)
+    return for_axis(axes, lambda axis: [_running_total(node, x, axis)])
+
+
+def _running_total(node: Node, x: Value, axis: int) -> Value:
     build, kind = node.build, "sum" if node.op_type == "CumSum" else "product"
-    (given,) = node.fixed_integers(axis_input, "the axis")
-    axis, backwards = checked_axis(given, x.rank), node.flag("reverse")
+    backwards = node.flag("reverse")
     y = build.cumulate(indexing.flip(build, x, axis) if backwards else x, kind, axis)
     if node.flag("exclusive"):
         shift: list[Dim] = [int(other == axis) for other in range(x.rank)]

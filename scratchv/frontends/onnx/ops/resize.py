@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 from scratchv.errors import ModelError
 from scratchv.frontends.common import resample
@@ -135,15 +136,29 @@ def _sample(node: Node, x: Value, axis: _Axis, coordinates: Value, mode: str) ->
     filter_ = (
         resample.cubic(node.number("cubic_coeff_a", -0.75)) if mode == "cubic" else resample.LINEAR
     )
-    shrink = min(float(node.fixed(axis.scale, "the scale")), 1) if node.flag("antialias") else 1
     exclude = node.flag("exclude_outside")
-    return resample.sample_filtered(build, x, axis.number, coordinates, filter_, shrink, exclude)
+
+    def filtered() -> list[Value]:
+        how = build, x, axis.number, coordinates, filter_
+        if node.flag("antialias"):
+            return [resample.sample_antialiased(*how, axis.scale, exclude)]
+        return [resample.sample_filtered(*how, exclude_outside=exclude)]
+
+    if (unchanged := _unchanged(build, axis, x)).const_value is not None:
+        return filtered()[0]
+    # Filtering such an axis would spread a NaN to other images and channels.
+    cells = iota(build, axis.size)
+    return build.if_(unchanged, lambda: [build.gather(x, cells, axis.number)], filtered)[0]
 
 
-def _is_unchanged(axis: _Axis, x: Value) -> bool:
-    if axis.region and [end.const_value for end in axis.region] != [0, 1]:
-        return False
-    return axis.size == x.shape[axis.number] and bool(axis.scale.const_value == 1)
+def _unchanged(build: IRBuilder, axis: _Axis, x: Value) -> Value:
+    """A scalar bool, which is a constant if one of its terms is false or all are true."""
+    sizes = (size_value(build, size) for size in (axis.size, x.shape[axis.number]))
+    terms = [build.eq(axis.scale, 1)]
+    terms += [build.eq(*sizes)] if axis.size != x.shape[axis.number] else []
+    terms += map(build.eq, axis.region or (), (0, 1))
+    false = (term for term in terms if term.const_value is not None and not term.const_value)
+    return next(false, None) or reduce(build.and_, terms)
 
 
 def _resize(node: Node, x: Value, plan: list[_Axis], transform: str) -> Value:
@@ -157,7 +172,7 @@ def _resize(node: Node, x: Value, plan: list[_Axis], transform: str) -> Value:
     )
     outside = None
     for axis in plan:
-        if _is_unchanged(axis, x):
+        if _unchanged(build, axis, x).const_value:
             continue
         coordinates = _coordinates(build, transform, axis, x.shape[axis.number])
         y = _sample(node, y, axis, coordinates, mode)
@@ -192,7 +207,7 @@ def resize(
 ) -> Value:
     if node.opset < 11:
         return upsample(node, x, region)
-    build, axes = node.build, node.axes(None, x.rank) or list(range(x.rank))
+    build, axes = node.build, node.listed_axes(x.rank) or list(range(x.rank))
     given = [value for value in (scales, sizes) if value and value.size != 0]
     if len(given) != 1 or given[0].shape != (len(axes),):
         raise ModelError(f"it needs either {len(axes)} scales or {len(axes)} sizes")

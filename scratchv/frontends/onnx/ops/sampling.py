@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from scratchv.errors import ModelError
 from scratchv.frontends.common import resample
+from scratchv.frontends.common.data_sizes import positive_size
 from scratchv.frontends.common.indexing import pick, scatter_rows
 from scratchv.frontends.common.sizes import (
     along,
@@ -194,7 +195,10 @@ def deform_conv(
 @operator("Col2Im", widen=True)
 def col2im(node: Node, columns: Value, image_shape: Value, block_shape: Value) -> Value:
     build, sizes = node.build, node.dims(image_shape, "the image's shape")
-    kernel = node.fixed_integers(block_shape, "the block's shape")
+    kernel = [
+        positive_size(build, n, "a block's size")
+        for n in node.scalars(block_shape, "the block's shape")
+    ]
     window = read_window(node, sizes, kernel)
     places, taps = _window_places(sizes, kernel, window), product(kernel)
     batch, channels, count = columns.shape[0], columns.shape[1] // taps, product(places)

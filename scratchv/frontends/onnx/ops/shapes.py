@@ -6,8 +6,9 @@ import numpy as np
 
 from scratchv.errors import ModelError
 from scratchv.frontends.common import indexing, sizes
+from scratchv.frontends.common.axes import OpenAxes
 from scratchv.frontends.common.ranks import without_axes, without_ones
-from scratchv.frontends.onnx.node import Node, checked_axes
+from scratchv.frontends.onnx.node import Node
 from scratchv.frontends.onnx.registry import operator
 from scratchv.frontends.onnx.sequences import Item
 from scratchv.ir.dtypes import DataType
@@ -44,15 +45,20 @@ def flatten(node: Node, x: Value) -> Value:
 
 @operator("Squeeze")
 def squeeze(node: Node, x: Value, axes: Value | None = None) -> Value:
-    chosen = node.axes(axes, x.rank)
+    chosen = node.axes(axes and node.of_fixed_length(axes), x.rank)
+    if isinstance(chosen, OpenAxes):
+        return chosen.squeeze(x, chosen.count(node.assume))
     return without_axes(node.build, x, chosen) if chosen else without_ones(node.build, x)
 
 
 @operator("Unsqueeze")
 def unsqueeze(node: Node, x: Value, axes: Value | None = None) -> Value:
-    listed = node.integers("axes") if axes is None else node.fixed_integers(axes, "the axes")
-    rank = x.rank + len(listed)
-    chosen, old = set(checked_axes(listed, rank)), iter(x.shape)
+    axes = node.of_fixed_length(axes or node.build.constant(node.integers("axes"), DataType.INT64))
+    rank = x.rank + node.fixed_sizes([axes.size], "the number of axes")[0]
+    check_tensor_size(x.dtype, [1] * rank, "the result")
+    if isinstance(listed := node.axes_in(axes, rank), OpenAxes):
+        return listed.unsqueeze(x)
+    chosen, old = set(listed), iter(x.shape)
     if len(chosen) < len(listed):
         raise ModelError(f"the axes {listed} repeat")
     return node.build.reshape(x, [1 if axis in chosen else next(old) for axis in range(rank)])

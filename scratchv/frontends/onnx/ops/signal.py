@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from scratchv.errors import ModelError
 from scratchv.frontends.common import fourier
+from scratchv.frontends.common.axes import for_axis
+from scratchv.frontends.common.data_sizes import positive_size
 from scratchv.frontends.common.indexing import pad_or_crop, pick
 from scratchv.frontends.common.sizes import (
     along,
@@ -17,7 +17,7 @@ from scratchv.frontends.common.sizes import (
     size_value,
     stack,
 )
-from scratchv.frontends.onnx.node import Node, checked_axis
+from scratchv.frontends.onnx.node import Node
 from scratchv.frontends.onnx.registry import operator
 from scratchv.frontends.onnx.tensors import element_type
 from scratchv.ir.dtypes import DataType
@@ -52,17 +52,22 @@ def _transform(node: Node, x: Value, length: Dim, outputs: Dim, inverse: bool = 
 
 @operator("DFT", widen=True)
 def dft(
-    node: Node, x: Value, length: Value | None = None, axis_input: Value | None = None
-) -> Value:
-    build, inverse, onesided = node.build, node.flag("inverse"), node.flag("onesided")
+    node: Node, x: Value, length: Value | None = None, axis: Value | None = None
+) -> list[Value]:
     default = node.integer("axis", 1) if node.opset < 20 else -2
-    (given,) = [default] if axis_input is None else node.fixed_integers(axis_input, "the axis")
-    axis = checked_axis(given, x.rank)
+    axes = node.axes_in(node.scalar(axis or size_value(node.build, default)), x.rank)
+    count = node.dims(node.scalar(length), "the length")[0] if length else None
+    return for_axis(axes, lambda axis: [_dft(node, x, count, axis)])
+
+
+def _dft(node: Node, x: Value, count: Dim | None, axis: int) -> Value:
+    build, inverse, onesided = node.build, node.flag("inverse"), node.flag("onesided")
     if axis == x.rank - 1 or x.rank < 2:
         raise ModelError("the last axis holds the parts of a number, and cannot be transformed")
     x = move_axis(build, x, axis, -2)
     size, to_real = x.shape[-2], inverse and onesided
-    (count,) = node.dims(length, "the length") if length else [2 * size - 2 if to_real else size]
+    if count is None:
+        count = 2 * size - 2 if to_real else size
     half = count // 2 + 1
     extra = (half if to_real else count) - size
     x = pad_or_crop(build, x, [0] * x.rank, [*[0] * (x.rank - 2), extra, 0])
@@ -83,9 +88,7 @@ def stft(
 ) -> Value:
     build = node.build
     signal = build.reshape(signal, (*signal.shape, 1)) if signal.rank == 2 else signal
-    (_, samples, _), (hop,) = signal.shape, node.fixed_integers(step, "the step")
-    if hop < 1:
-        raise ModelError(f"the step must be positive, not {hop}")
+    (_, samples, _), hop = signal.shape, positive_size(build, node.scalar(step), "the step")
     (size,) = window.shape if window else node.dims(length, "the length") if length else [samples]
     if window and length:
         build.check(
@@ -93,7 +96,7 @@ def stft(
             "the window is not as long as a frame",
         )
     require_le(build, size, samples, "the signal is shorter than a frame")
-    starts = build.mul(iota(build, (samples - size) // hop + 1), hop)
+    starts = build.mul(iota(build, (samples - size) // hop + 1), size_value(build, hop))
     frames = build.gather(signal, build.add(along(build, starts, 0, 2), iota(build, size)), 1)
     if window is not None:
         frames = build.mul(frames, along(build, window, 0, 2))
@@ -105,16 +108,21 @@ def mel_weight_matrix(
     node: Node, bands: Value, length: Value, rate: Value, lowest: Value, highest: Value
 ) -> Value:
     build = node.build
-    given = [build.cast(node.scalar(x), _F64) for x in (bands, length, rate, lowest, highest)]
-    count, size, hertz, low, high = node.fixed(stack(build, given, 0), "every input").tolist()
-    check_tensor_size(_F64, [int(size) // 2 + 1, int(count)], "the result")
-    mels = np.linspace(
-        math.log1p(low / 700), math.log1p(high / 700), int(count) + 2, endpoint=False
+    count = build.size(build.cast(node.scalar(bands), DataType.INT64))
+    rows = build.size(build.cast(node.scalar(length), DataType.INT64)) // 2 + 1
+    check_tensor_size(_F64, [rows, count], "the result")
+    size, hertz, *limits = (
+        build.cast(node.scalar(x), _F64) for x in (length, rate, lowest, highest)
     )
-    edges = (size + 1) * 700 * np.expm1(mels) // hertz
-    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
-    bins = np.arange(int(size) // 2 + 1)[:, None]
-    rising = (bins - left) / np.maximum(centre - left, 1)
-    falling = (right - bins) / np.maximum(right - centre, 1)
-    weights = np.where(bins == centre, 1, np.maximum(np.where(bins < centre, rising, falling), 0))
-    return build.constant(weights, element_type(node.integer("output_datatype", 1), "the result"))
+    low, high = (build.log(build.add(build.div(limit, 700), 1)) for limit in limits)
+    step = build.div(build.sub(high, low), size_value(build, count + 2, _F64))
+    mels = build.add(build.mul(iota(build, count + 2, _F64), step), low)
+    frequencies = build.mul(build.sub(build.exp(mels), 1), 700)
+    edges = build.floor(build.div(build.mul(build.add(size, 1), frequencies), hertz))
+    left, centre, right = (build.narrow(edges, 0, first, count) for first in range(3))
+    bins = along(build, iota(build, rows, _F64), 0, 2)
+    rising = build.div(build.sub(bins, left), build.max(build.sub(centre, left), 1))
+    falling = build.div(build.sub(right, bins), build.max(build.sub(right, centre), 1))
+    slopes = build.max(build.select(build.lt(bins, centre), rising, falling), 0)
+    weights = build.select(build.eq(bins, centre), 1, slopes)
+    return build.cast(weights, element_type(node.integer("output_datatype", 1), "the result"))

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 from scratchv.errors import ModelError
 from scratchv.frontends.common import indexing
+from scratchv.frontends.common.axes import OpenAxes
 from scratchv.frontends.common.data_sizes import ceiling, difference
 from scratchv.frontends.common.sizes import along, iota, size_value
 from scratchv.frontends.onnx.node import Node
 from scratchv.frontends.onnx.registry import operator
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import Dim, Expr, ceil_div, clamp, maximum, minimum, proves_le, text_length
+from scratchv.ir.expr import (
+    Dim,
+    Expr,
+    ceil_div,
+    clamp,
+    free_symbols,
+    maximum,
+    minimum,
+    proves_le,
+    text_length,
+)
 from scratchv.ir.limits import check_tensor_size
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.types import Value
@@ -101,10 +112,15 @@ def slice_(
     build = node.build
     starts = starts or build.constant(node.integers("starts"), DataType.INT64)
     ends = ends or build.constant(node.integers("ends"), DataType.INT64)
-    count = starts.size
-    if not isinstance(count, int):
-        raise node.context.undecided(starts, "the number of axes must be known when compiling")
     chosen = node.axes(axes, x.rank)
+    if chosen is None and not isinstance(starts.size, int):
+        chosen = OpenAxes(build, iota(build, starts.size), x.rank)
+    if isinstance(chosen, OpenAxes):  # slices every axis, and takes the whole of the others
+        chosen.require_distinct()
+        starts, ends = chosen.spread(starts, 0), chosen.spread(ends, int(DataType.INT64.highest))
+        strided = steps and set(node.dims_if_known(steps) or ()) != {1}
+        steps, chosen = chosen.spread(steps, 1) if steps and strided else None, None
+    (count,) = node.fixed_sizes([starts.size], "the number of axes")
     chosen = list(range(count)) if chosen is None else chosen
     given = [] if steps is None else node.scalars(steps, "the steps")
     strides = [s if s.const_value is None else int(s.const_value) for s in given] or [1] * count
@@ -151,13 +167,26 @@ def pad(
     fill: Value | None = None,
     axes: Value | None = None,
 ) -> Value:
-    amounts: list[Dim] | None = (
-        [*node.integers("pads")] if pads is None else node.dims_if_known(pads)
-    )
-    if amounts is None:
-        assert pads is not None
-        amounts = [node.build.signed_size(amount) for amount in node.scalars(pads, "the pads")]
-    chosen = node.axes(axes, x.rank)
+    build, chosen = node.build, node.axes(axes, x.rank)
+    pads = pads or build.constant(node.integers("pads"), DataType.INT64)
+    if isinstance(chosen, OpenAxes):  # pads every axis, and the others by 0
+        chosen.require_distinct()
+        halves = indexing.split(build, pads, [chosen.length] * 2, 0)
+        pads, chosen = build.concat([chosen.spread(half, 0) for half in halves], 0), None
+    if (amounts := node.dims_if_known(pads)) is not None:
+        return _pad(node, x, amounts, fill, chosen)
+    amounts = [build.signed_size(amount) for amount in node.scalars(pads, "the pads")]
+    y = _pad(node, x, amounts, fill, chosen)
+    # An amount of unknown sign is two symbols, and later strides would multiply such sums out.
+    pairs = zip(x.shape, y.shape, strict=True)
+    shape = [build.named(new) if len(free_symbols(new - old)) > 1 else new for old, new in pairs]
+    return build.slice(y, [0] * y.rank, shape)
+
+
+def _pad(
+    node: Node, x: Value, amounts: list[Dim], fill: Value | None, chosen: list[int] | None
+) -> Value:
+    build = node.build
     chosen = list(range(x.rank)) if chosen is None else chosen
     if len(amounts) != 2 * len(chosen):
         raise ModelError(f"{len(chosen)} axes need {2 * len(chosen)} pads, not {len(amounts)}")
@@ -169,9 +198,9 @@ def pad(
     check_tensor_size(x.dtype, padded, "the result")
     mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
     if mode != "constant":
-        return indexing.pad_from_inside(node.build, x, before, after, mode)
+        return indexing.pad_from_inside(build, x, before, after, mode)
     value = node.scalar(fill) if fill and fill.size != 0 else node.number("value", 0.0)
-    return indexing.pad_or_crop(node.build, x, before, after, value)
+    return indexing.pad_or_crop(build, x, before, after, value)
 
 
 @operator("Trilu")

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from scratchv.frontends.common import means
+from scratchv.frontends.common.axes import Axes, OpenAxes, for_axis, reduce_along
 from scratchv.frontends.common.indexing import arg_extreme, flip, pad_or_crop, top_k
 from scratchv.frontends.tflite.dynamic import as_size
 from scratchv.frontends.tflite.node import Node
@@ -14,14 +18,19 @@ _ARITHMETIC = {"SUM": "sum", "REDUCE_PROD": "product", "REDUCE_ANY": "max", "RED
 _EXTREMES = {"REDUCE_MAX": "max", "REDUCE_MIN": "min"}
 
 
-def reduced_axes(node: Node) -> list[int]:
-    rank = node.input(0).rank
-    return sorted({node.axis(axis, rank) for axis in node.ints(1)}) if rank else []
+def reduced(node: Node, combine: Callable[[Axes, bool], Value]) -> Value:
+    """What `combine(axes, keepdims)` gives for the operator's axes, whenever those are known."""
+    x, keep = node.input(0), bool(node.option("keep_dims"))
+    axes = node.axes(1, x.rank) if x.rank else []
+    y = combine(axes, keep)
+    if keep or not isinstance(axes, OpenAxes):
+        return y
+    node.fixed_shape(1)
+    return node.build.reshape(y, axes.shape_without(x.shape, axes.count(node.assume)))
 
 
 def _reduce(node: Node, kind: str) -> Value:
-    keep = bool(node.option("keep_dims"))
-    return node.build.reduce(node.input(0), kind, reduced_axes(node), keep)
+    return reduced(node, partial(reduce_along, node.build, node.input(0), kind))
 
 
 @converts(*_ARITHMETIC)
@@ -36,17 +45,18 @@ def reduce_extreme(node: Node) -> Value:
 
 @converts("MEAN")
 def mean(node: Node) -> Value:
-    build, x, axes = node.build, node.input(0), reduced_axes(node)
+    build, x = node.build, node.input(0)
     wide = x if x.dtype.is_integer else build.cast(x, x.dtype.computes_in)
-    return build.carry_as(means.mean(build, wide, axes, bool(node.option("keep_dims"))), x.dtype)
+    return build.carry_as(reduced(node, partial(means.mean, build, wide)), x.dtype)
 
 
 @converts_any("ARG_MAX", "ARG_MIN")
 def arg_max(node: Node) -> Value:
     build, x = node.build, node.input(0)
-    axis = node.axis_input(1, x.rank)
+    axes = node.axes(1, x.rank, count=1)
     kind = "max" if node.kind == "ARG_MAX" else "min"
-    return build.cast(arg_extreme(build, x, kind, axis), node.output.dtype)
+    (found,) = for_axis(axes, lambda axis: [arg_extreme(build, x, kind, axis)])
+    return build.cast(found, node.output.dtype)
 
 
 @converts_any("TOPK_V2")
@@ -59,9 +69,13 @@ def top_k_v2(node: Node) -> list[Value]:
 
 
 @converts("CUMSUM")
-def cumsum(node: Node) -> Value:
+def cumsum(node: Node) -> list[Value]:
+    axes = node.axes(1, node.input(0).rank, count=1)
+    return for_axis(axes, lambda axis: [_cumsum(node, axis)])
+
+
+def _cumsum(node: Node, axis: int) -> Value:
     build, x = node.build, node.input(0)
-    axis = node.axis_input(1, x.rank)
     x = flip(build, x, axis) if node.option("reverse") else x
     if node.option("exclusive"):
         none = (0,) * x.rank

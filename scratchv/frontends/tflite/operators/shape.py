@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial, reduce
 
 from scratchv.frontends.common import indexing, sizes
+from scratchv.frontends.common.axes import OpenAxes
 from scratchv.frontends.common.ranks import without_axes, without_ones
 from scratchv.frontends.tflite.constants import quantization_of
 from scratchv.frontends.tflite.node import Node
@@ -57,13 +58,17 @@ def squeeze(node: Node) -> Value:
 @converts_any("EXPAND_DIMS")
 def expand_dims(node: Node) -> Value:
     x = node.input(0)
-    axis = node.axis_input(1, x.rank + 1)
+    if isinstance(axes := node.axes(1, x.rank + 1, count=1), OpenAxes):
+        return axes.unsqueeze(x)
+    (axis,) = axes
     return node.build.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 @converts_any("TRANSPOSE")
 def transpose(node: Node) -> Value:
-    return node.build.transpose(node.input(0), node.ints(1))
+    x = node.input(0)
+    order = node.axes(1, x.rank)
+    return order.transpose(x) if isinstance(order, OpenAxes) else node.build.transpose(x, order)
 
 
 @converts_any("BROADCAST_TO")
@@ -80,8 +85,10 @@ def tile(node: Node) -> Value:
 @converts_any("REVERSE_V2")
 def reverse(node: Node) -> Value:
     x = node.input(0)
-    for axis in node.ints(1):
-        x = indexing.flip(node.build, x, node.axis(axis, x.rank))
+    if isinstance(axes := node.axes(1, x.rank), OpenAxes):
+        return axes.flip(x)
+    for axis in axes:
+        x = indexing.flip(node.build, x, axis)
     return x
 
 
@@ -161,10 +168,10 @@ def depth_to_space(node: Node) -> Value:
     return build.reshape(x, (batch, height * block, width * block, x.shape[-1]))
 
 
-def _blocks(node: Node) -> list[int]:
+def _blocks(node: Node) -> list[Dim]:
     """The block's size along each spatial axis. The channels follow those."""
-    blocks = node.ints(1)
-    node.require(min(blocks, default=0) >= 1, f"its block is {blocks}")
+    blocks = node.positive_sizes(1, "a block's size")
+    node.require(blocks, "its block has no axes")
     node.require(len(blocks) < node.input(0).rank, f"the block {blocks} has too many axes")
     return blocks
 

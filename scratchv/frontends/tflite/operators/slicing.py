@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from functools import reduce
+import math
+from functools import partial, reduce
 
 from scratchv.frontends.common import indexing
+from scratchv.frontends.common.axes import for_axis
 from scratchv.frontends.common.sizes import along, iota, require_le, size_value
 from scratchv.frontends.tflite.dynamic import as_size, as_value, elements
 from scratchv.frontends.tflite.node import Node
 from scratchv.frontends.tflite.registry import converts_any
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import Dim, ceil_div, clamp, maximum, proves_le, total
+from scratchv.ir.expr import Dim, ceil_div, clamp, free_symbols, maximum, proves_le, total
 from scratchv.ir.types import Value
 
 
@@ -64,6 +66,34 @@ def _span(
     return start, maximum(ceil_div(stop - start if step > 0 else start - stop, abs(step)), 0)
 
 
+def _cells(
+    node: Node, size: Dim, begin: Dim | Value | None, end: Dim | Value | None, step: Value
+) -> Value:
+    """As `_span`, for a step that only a run knows: the position of each cell."""
+    build, length = node.build, size_value(node.build, size)
+    backwards = build.lt(step, 0)
+    low = build.neg(build.cast(backwards, DataType.INT64))
+    high = build.add(length, low)
+
+    def limit(position: Value) -> Value:
+        wrapped = build.select(build.lt(position, 0), build.add(position, length), position)
+        return build.clip(wrapped, low, high)
+
+    start = build.select(backwards, high, low) if begin is None else limit(as_value(build, begin))
+    stop = build.select(backwards, low, high)
+    if end is not None:
+        stop = limit(build.add(as_value(build, end), start if node.option("offset") else 0))
+    count = build.size(build.neg(build.floor_div(build.sub(start, stop), step)), size, clamp=True)
+    build.varying_sizes.update(free_symbols(count))
+    return build.add(start, build.mul(iota(build, count), step))
+
+
+def _first_cell(build: IRBuilder, step: int | Value) -> Dim | Value:
+    if isinstance(step, int):
+        return 0 if step > 0 else -1
+    return build.neg(build.cast(build.lt(step, 0), DataType.INT64))
+
+
 def _single_position(build: IRBuilder, position: Dim | Value, size: Dim) -> Dim:
     if isinstance(position, Value):
         return build.bind(indexing.checked_indices(build, position, size), maximum(size - 1, 0))
@@ -72,9 +102,8 @@ def _single_position(build: IRBuilder, position: Dim | Value, size: Dim) -> Dim:
 
 @converts_any("STRIDED_SLICE")
 def strided_slice(node: Node) -> Value:
-    build, x, strides = node.build, node.input(0), node.ints(3)
-    count = len(strides)
-    begins, ends = _positions(node, 1, count), _positions(node, 2, count)
+    build, x, count = node.build, node.input(0), math.prod(node.fixed_shape(3))
+    begins, ends, strides = (_positions(node, position, count) for position in (1, 2, 3))
 
     def has(mask: str, entry: int) -> bool:
         return bool(node.option(f"{mask}_mask") >> entry & 1)
@@ -92,14 +121,20 @@ def strided_slice(node: Node) -> Value:
         if has("new_axis", entry):
             shape.append(1)
             continue
-        node.require(step, "a stride is 0")
+        node.require(step != 0, "a stride is 0")
         begin = None if has("begin", entry) else begins[entry]
+        end = None if has("end", entry) else ends[entry]
+        if not isinstance(step, int):
+            step = as_value(build, step)
+            build.check(build.ne(step, 0), "a stride is 0")
         if has("shrink_axis", entry):
-            position = (0 if step > 0 else -1) if begin is None else begin
+            position = _first_cell(build, step) if begin is None else begin
             x = build.narrow(x, axis, _single_position(build, position, x.shape[axis]), 1)
         else:
-            end = None if has("end", entry) else ends[entry]
-            x = build.narrow(x, axis, *_span(node, x.shape[axis], begin, end, step), step)
+            if isinstance(step, int):
+                x = build.narrow(x, axis, *_span(node, x.shape[axis], begin, end, step), step)
+            else:
+                x = build.gather(x, _cells(node, x.shape[axis], begin, end, step), axis)
             shape.append(x.shape[axis])
         axis += 1
     return build.reshape(x, [*shape, *x.shape[axis:]])
@@ -108,15 +143,20 @@ def strided_slice(node: Node) -> Value:
 @converts_any("SPLIT")
 def split(node: Node) -> list[Value]:
     x, count = node.input(1), len(node.outputs)
-    axis = node.axis_input(0, x.rank)
     node.require(count, "it has no output")
-    return indexing.split(node.build, x, [x.shape[axis] // count] * count, axis)
+    return for_axis(
+        node.axes(0, x.rank, count=1),
+        lambda axis: indexing.split(node.build, x, [x.shape[axis] // count] * count, axis),
+    )
 
 
 @converts_any("SPLIT_V")
 def split_v(node: Node) -> list[Value]:
+    return for_axis(node.axes(2, node.input(0).rank, count=1), partial(_split_v, node))
+
+
+def _split_v(node: Node, axis: int) -> list[Value]:
     build, x = node.build, node.input(0)
-    axis = node.axis_input(2, x.rank)
 
     def rest(lengths: list[Value]) -> Value:
         return reduce(build.sub, lengths, as_value(build, x.shape[axis] - 1))

@@ -11,7 +11,7 @@ from scratchv.frontends.tflite.node import Node
 from scratchv.frontends.tflite.registry import converts
 from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import Dim, maximum
+from scratchv.ir.expr import Dim, maximum, proves_le
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.ops.reduction import COMBINERS
 from scratchv.ir.shapes import with_axis
@@ -52,12 +52,16 @@ def _per_axis(node: Node, name: str, count: int, default: int | None = None) -> 
     return found
 
 
-def _dilated(node: Node, x: Value, steps: Sequence[int], fill: Value) -> Value:
+def _are_positive(sizes: Sequence[Dim]) -> bool:
+    return all(proves_le(1, size) for size in sizes)
+
+
+def _dilated(node: Node, x: Value, steps: Sequence[Dim], fill: Value) -> Value:
     """With `step - 1` of `fill` between neighbours, along each axis."""
     build = node.build
-    node.require(min(steps, default=1) >= 1, f"it cannot spread elements {list(steps)} apart")
+    node.require(_are_positive(steps), f"it cannot spread elements {list(steps)} apart")
     for axis, step in enumerate(steps):
-        if step > 1:
+        if step != 1:
             size, shape = x.shape[axis], x.shape
             x = build.reshape(x, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
             x = build.pad(x, [0] * x.rank, with_axis((0,) * x.rank, axis + 1, step - 1), fill)
@@ -69,7 +73,7 @@ def _dilated(node: Node, x: Value, steps: Sequence[int], fill: Value) -> Value:
 @converts("DILATE")
 def dilate(node: Node) -> Value:
     x = node.input(0)
-    return _dilated(node, x, node.ints(1, count=x.rank), node.scalar(2))
+    return _dilated(node, x, node.positive_sizes(1, "a dilation", x.rank), node.scalar(2))
 
 
 @converts("STABLEHLO_PAD")
@@ -101,10 +105,10 @@ def _combiner(node: Node) -> str:
     return _reduction(body.operators[0].kind, node.output.dtype)
 
 
-def _over_windows(node: Node, x: Value, kind: str, geometry: Sequence[Sequence[int]]) -> Value:
+def _over_windows(node: Node, x: Value, kind: str, geometry: Sequence[Sequence[Dim]]) -> Value:
     """`geometry` is the window's sizes, its strides and its dilations."""
     build, (window, strides, dilations) = node.build, geometry
-    node.require(min((*window, *strides, *dilations), default=1) >= 1, "its window is empty")
+    node.require(_are_positive([*window, *strides, *dilations]), "its window is empty")
     axes = zip(x.shape, window, strides, dilations, strict=True)
     shape = [maximum((n - (taps - 1) * gap - 1) // step + 1, 0) for n, taps, step, gap in axes]
 
@@ -122,7 +126,8 @@ def _over_windows(node: Node, x: Value, kind: str, geometry: Sequence[Sequence[i
 def reduce_window(node: Node) -> Value:
     x = node.input(0)
     kind = _reduction(node.choice("reduce_function", "ReduceWindowFunction"), x.dtype)
-    return _over_windows(node, x, kind, [node.ints(position, x.rank) for position in (2, 3, 4)])
+    roles = {2: "a window's size", 3: "a stride", 4: "a dilation"}
+    return _over_windows(node, x, kind, [node.positive_sizes(*r, x.rank) for r in roles.items()])
 
 
 @converts("STABLEHLO_REDUCE_WINDOW", note="One input, and a body of one operator")

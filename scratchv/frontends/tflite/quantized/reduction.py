@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from scratchv.frontends.common.axes import Axes, count_along, reduce_along
 from scratchv.frontends.tflite.node import Node
 from scratchv.frontends.tflite.operators import pooling
-from scratchv.frontends.tflite.operators.reduction import reduced_axes
+from scratchv.frontends.tflite.operators.reduction import reduced
 from scratchv.frontends.tflite.quantized import fixed_point as fx
 from scratchv.frontends.tflite.quantized.fixed_point import Multiplier
 from scratchv.frontends.tflite.quantized.rescale import (
@@ -15,7 +18,6 @@ from scratchv.frontends.tflite.quantized.rescale import (
 )
 from scratchv.frontends.tflite.registry import converts_quantized
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import product
 from scratchv.ir.types import Value
 
 _I32, _I64 = DataType.INT32, DataType.INT64
@@ -39,9 +41,13 @@ def average_pool(node: Node) -> Value:
 
 @converts_quantized("MEAN", "SUM", int16=True)
 def mean_or_sum(node: Node) -> Value:
-    build, x, axes = node.build, node.input(0), reduced_axes(node)
-    sums = build.reduce(build.cast(x, _I32), "sum", axes, bool(node.option("keep_dims")))
-    count = build.constant(product(x.shape[axis] for axis in axes), _I32)
+    return reduced(node, partial(_mean_or_sum, node))
+
+
+def _mean_or_sum(node: Node, axes: Axes, keepdims: bool) -> Value:
+    build, x = node.build, node.input(0)
+    sums = reduce_along(build, build.cast(x, _I32), "sum", axes, keepdims)
+    count = count_along(build, x, axes, _I32)
     if zero_point := node.quantization(0).zero_point:
         sums = build.sub(sums, build.mul(count, zero_point))
     if node.kind == "SUM":
