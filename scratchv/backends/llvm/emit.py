@@ -73,10 +73,9 @@ def _odds(odds: int) -> str:
     return f', !prof !{{!"branch_weights", i32 {min(odds, 1 << 30)}, i32 1}}' if odds > 0 else ""
 
 
-def _edge_blocks(blocks: Sequence[BasicBlock]) -> set[BasicBlock]:
+def _edge_blocks(blocks: Sequence[BasicBlock], entries: Counter[BasicBlock]) -> set[BasicBlock]:
     """Blocks that only pass values along one edge of a `br_if`. Phis do that without a block, and
     LLVM allocates registers far better for a loop that is a single block."""
-    entries = Counter(target for block in blocks for target in block.last.targets)
     found: set[BasicBlock] = set()
     for block in blocks:
         if block.last.opcode is OpCode.BR_IF:
@@ -86,7 +85,6 @@ def _edge_blocks(blocks: Sequence[BasicBlock]) -> set[BasicBlock]:
                 if target.last.opcode is OpCode.BR
                 and target.label.next is target.last
                 and entries[target] == 1
-                and target is not blocks[0]
             ]
             ends = {t.last.targets[0] if t in edges else t for t in block.last.targets}
             found.update(edges if len(ends) == 2 else ())
@@ -165,7 +163,8 @@ class ModuleEmitter:
     def _function(self, function: Function) -> None:
         out = self.out
         blocks = list(immediate_dominators(function))  # definitions come before their uses
-        self.shortcuts = _edge_blocks(blocks) - self.stops
+        entries = Counter([blocks[0], *(to for block in blocks for to in block.last.targets)])
+        self.shortcuts = _edge_blocks(blocks, entries) - self.stops
         blocks = [block for block in blocks if block not in self.shortcuts]
         self.labels = {block: f"b{number}" for number, block in enumerate(blocks)}
         self.incoming = {block: [] for block in blocks}
@@ -182,14 +181,11 @@ class ModuleEmitter:
         for block in blocks:
             self.label = self.labels[block]
             out.lines.append(f"{self.label}:")
-            tops[block] = len(out.lines)
-            direct = block is function.body and not any(
-                block in b.last.targets for b in function.basic_blocks
-            )
-            fresh = arguments if direct else map(out.fresh_like, block.parameters)
-            self.values.update(zip(block.parameters, fresh, strict=True))
-            if direct:
-                del tops[block]
+            if entries[block] == 1:  # its dominator has been written, with the values that it gives
+                given = self.incoming[block][0][1] if block.parameters else []
+            else:
+                tops[block], given = len(out.lines), list(map(out.fresh_like, block.parameters))
+            self.values.update(zip(block.parameters, given, strict=True))
             out.shared_addresses = shared_addresses(block, out.target)
             if block in self.stops:
                 self._stop_if_interrupted()
