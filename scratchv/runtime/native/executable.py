@@ -10,7 +10,6 @@ import ctypes
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from numpy import empty, ndarray
 
 from scratchv.backends.llvm.interrupts import INTERRUPTED
@@ -70,6 +69,7 @@ class NativeExecutable(Executable):
         except IndexError:
             frame = Frame(self._slots, self.interface.segments)
         try:
+            held: object
             # `held` keeps the arrays alive, whatever another thread does to the caller's dict.
             if type(inputs) is not dict or not frame.take(held := inputs.copy()):
                 held = self._prepare(frame, inputs)
@@ -123,7 +123,7 @@ class NativeExecutable(Executable):
             sizes = self._sizes[key] = Sizes.of(self._sized, symbols)
         return accepted, sizes
 
-    def _prepare(self, frame: Frame, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def _prepare(self, frame: Frame, inputs: Mapping[str, Any]) -> object:
         """Sizes the frame for inputs of any kind, and returns the arrays that it points at."""
         ports = self.interface.inputs
         if type(inputs) is dict:
@@ -137,14 +137,7 @@ class NativeExecutable(Executable):
         accepted, sizes = self.accept(inputs)
         if sizes is not frame.sizes:
             frame.resize(sizes)
-        held = {}
-        for (name, word, _, _, own), array in zip(frame.inputs, accepted, strict=True):
-            held[name] = array
-            if own is None:
-                frame.words[word] = address_of(array)
-            else:
-                own[...] = array
-        return held
+        return frame.hand_over(frame.inputs, accepted)
 
     def _call_with_state(self, frame: Frame) -> int:
         if frame.growing is not self.growing:
@@ -176,12 +169,17 @@ class NativeExecutable(Executable):
                     self.state = state if self.state is following else self.state
 
     def _call_from(self, given: Sequence[Array], frame: Frame) -> tuple[int, tuple[Array, ...]]:
-        state = [np.require(array, requirements=["C", "A"]) for array in given]
-        following = [empty(array.shape, array.dtype) for array in state]
-        words = frame.state_words + frame.next_state_words
-        for word, array in zip(words, state + following, strict=True):
-            frame.words[word] = address_of(array)
-        return self._call(frame), tuple(following)
+        held, following = frame.hand_over(frame.state, given), []
+        for _, word, shape, dtype, own in frame.next_state:
+            following.append(empty(shape, dtype) if own is None else own)
+            if own is None:
+                frame.words[word] = address_of(following[-1])
+        status = self._call(frame)
+        del held
+        for number, (*_, own) in enumerate(frame.next_state):
+            if own is not None:
+                following[number] = own.copy()
+        return status, tuple(following)
 
     def _call(self, frame: Frame) -> int:
         if self._has_loops:

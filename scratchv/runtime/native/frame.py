@@ -37,22 +37,25 @@ class Frame:
         self.sizes: Sizes | None = None
         self.inputs: list[_Place] = []
         self.outputs: list[_Place] = []
+        self.state: list[_Place] = []
+        self.next_state: list[_Place] = []
         self._small_blocks: dict[int, tuple[Array, int]] = {}  # by word, with their addresses
         self.words = (ctypes.c_size_t * (1 + len(slots)))(ctypes.addressof(self.context))
         self.table = ctypes.addressof(self.words)
-        self.growing_words, self.state_words, self.next_state_words = (
-            [word for word, slot in enumerate(slots, 1) if slot.role is role]
-            for role in (Role.GROWING, Role.STATE, Role.NEXT_STATE)
-        )
+        self.growing_words = [n for n, slot in enumerate(slots, 1) if slot.role is Role.GROWING]
 
     def resize(self, sizes: Sizes) -> None:
         self.sizes = None  # until all is consistent again
-        self.inputs, self.outputs = [], []
+        self.inputs, self.outputs, self.state, self.next_state = [], [], [], []
         for (word, slot), shape in zip(self.slots, sizes.capacities, strict=True):
             if slot.role is Role.INPUT:
                 self.inputs.append(self._place(word, slot, shape))
             elif slot.role is Role.OUTPUT:
                 self.outputs.append(self._place(word, slot, shape))
+            elif slot.role is Role.STATE:
+                self.state.append(self._place(word, slot, shape))
+            elif slot.role is Role.NEXT_STATE:
+                self.next_state.append(self._place(word, slot, shape))
             elif slot.role is Role.SYMBOL:
                 self.words[word] = sizes.symbols[slot.name]
             elif slot.role is Role.ARENA:
@@ -89,6 +92,17 @@ class Frame:
     def bytes_used(self) -> int:
         """By the last run."""
         return self.arena_used + self.segments.bytes_asked()
+
+    def hand_over(self, places: Sequence[_Place], arrays: Sequence[Array]) -> list[Array]:
+        """For arrays of the right shapes and types. Returns those that must outlive the call."""
+        held = []
+        for (_, word, _, _, own), array in zip(places, arrays, strict=True):
+            if own is None:
+                held.append(np.require(array, requirements=["C", "A"]))
+                self.words[word] = address_of(held[-1])
+            else:
+                own[...] = array
+        return held
 
     def take(self, inputs: dict[str, Any]) -> bool:
         """Hands the inputs to the code, if they are exactly what the frame is sized for."""
