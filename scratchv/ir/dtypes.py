@@ -72,7 +72,7 @@ class DataType(Enum):
     def numpy(self) -> np.dtype[Any]:
         if self._code not in _OF_ML_DTYPES:
             return np.dtype(self._code)
-        import ml_dtypes  # takes longer than all the rest of a start from the cache
+        import ml_dtypes  # a start from the cache seldom needs it
 
         found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self._code))
         return found
