@@ -28,6 +28,7 @@ from scratchv.targets import Target
 # Below this many multiply-add instructions for each tap of a pixel, testing the tap against the
 # image's edges costs more than a padded copy.
 _SHORT_TAP = 24
+_SHORT_ROW = 31
 _SMALL_BYTES = 64  # no more than a kernel's code
 
 
@@ -82,6 +83,21 @@ def sort_only_the_top(op: Instruction, build: IRBuilder) -> Value | None:
     return build.slice(top, op.attrs["starts"], op.result.shape, op.attrs["steps"])
 
 
+@pattern(OpCode.REDUCE)
+def reduce_rows_first(op: Instruction, build: IRBuilder) -> Value | None:
+    """Over axes such as [0, 2, 3], long rows go first, and then need no gathers. It rounds
+    differently, as reordered sums do."""
+    (x,), kind, axes = op.operands, op.attrs["kind"], op.attrs["axes"]
+    last_kept = max(
+        (a for a, size in enumerate(x.shape) if a not in axes and size != 1), default=-1
+    )
+    outer = [axis for axis in axes if axis < last_kept and x.shape[axis] != 1]
+    if not outer or proves_le(product(x.shape[last_kept + 1 :]), _SHORT_ROW):
+        return None
+    rows = build.reduce(x, kind, range(last_kept + 1, x.rank), keepdims=True)
+    return build.reshape(build.reduce(rows, kind, outer, keepdims=True), op.result.shape)
+
+
 @register_pass("prepare", "Rewrite ops into the forms that the target's kernels want")
 def prepare(function: Function, options: Options) -> None:
     @pattern(OpCode.MATMUL)
@@ -90,6 +106,8 @@ def prepare(function: Function, options: Options) -> None:
 
     if options.target.short_of_ram:
         apply_patterns(function, [flatten_as_stored])
+    else:
+        apply_patterns(function, [reduce_rows_first])
     apply_patterns(function, [sort_only_the_top, *[thin_product_as_sum] * options.fuse])
     build = IRBuilder(fold=True)
     contractions = [op for op in function.walk() if is_anchor(op) and not is_depthwise(op)]
