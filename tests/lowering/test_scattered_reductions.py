@@ -22,7 +22,7 @@ from tests.onnx.support import assert_same, floats, i64, oracle, parse
 )
 def test_only_long_rows_go_first(operator, declared, shape, axes, steps):
     text = f"(float[{declared}] x) => (y) {{ y = {operator}(x, axes) }}"
-    model, inputs = parse(text, axes=i64(*axes)), {"x": floats(*shape) + np.float32(3)}
+    model, inputs = parse(text, opset=18, axes=i64(*axes)), {"x": floats(*shape) + np.float32(3)}
     program = scratchv.load(model)
     run_passes(program, "prepare", Options(host_target()))
     assert sum(op.opcode is OpCode.REDUCE for op in program.walk()) == steps
