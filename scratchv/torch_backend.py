@@ -14,7 +14,6 @@ from torch.fx import GraphModule
 
 from scratchv import api
 from scratchv.errors import InputError
-from scratchv.frontends.pytorch.decompositions import DECOMPOSITIONS
 from scratchv.frontends.pytorch.exporting import Export
 from scratchv.frontends.pytorch.splitting import SplitGraph
 from scratchv.frontends.pytorch.tensors import NO_GRADIENTS, as_array, as_tensor, require_dense_cpu
@@ -53,11 +52,7 @@ def backend(
         return _CompiledGraph(SplitGraph(functional), sorted(weights), options or {})
 
     # AOTAutograd turns writes to inputs into outputs, and finds out whether gradients are needed.
-    lower = aot_autograd(
-        inference_compiler=for_inference,
-        fw_compiler=lambda *_: _refuse_gradients,
-        decompositions=DECOMPOSITIONS,
-    )
+    lower = aot_autograd(inference_compiler=for_inference, fw_compiler=lambda *_: _refuse_gradients)
     return lower(graph, example_inputs)
 
 

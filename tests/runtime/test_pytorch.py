@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.testing import assert_close
+from torch.utils import _pytree as pytree
 
 import scratchv
 from scratchv.errors import InputError, UnsupportedError
@@ -87,24 +88,56 @@ def test_what_the_exporter_lacks_or_gets_wrong():
     assert_close(ours.state_dict(), theirs.state_dict())
 
 
-class Arithmetic(nn.Module):
-    def forward(self, x, large, index):
-        return (
-            x.log1p(),
-            x.expm1(),
-            torch.atan2(x[:, None], x),
-            large.div(-3, rounding_mode="trunc"),
-            large.div(-3, rounding_mode="floor"),
-            index.float().scatter_reduce_(0, index, index * 3.0, "mean", include_self=False),
-            large.scatter_reduce(0, index, index, "mean"),
-        )
+class Mistranslated(nn.Module):
+    """Each of these comes out wrong, or not at all, from the exporter alone."""
+
+    def forward(self, x, large, index, image):
+        grid, plane, wide = x[1:].view(3, 3), image[0, 0], x[4:6].double()
+        resize = functional.interpolate
+        return {
+            "epsilon": x + 1e-9,
+            "log1p": torch.special.log1p(x),
+            "expm1": x.expm1(),
+            "atan2": torch.atan2(x[:, None], x),
+            "clamp": x.clamp(min=0),
+            "floor_divide": x // 0.1,
+            "remainder": x % -0.7,
+            "logaddexp": torch.logaddexp(x * 9, x),
+            "logsigmoid": functional.logsigmoid(x * 9),
+            "erfc": (x / 4).erfc(),
+            "sign": (x.sign(), x[:-1].signbit()),
+            "float64": (wide * 0.1 == wide * torch.tensor(0.1, dtype=torch.float64)),
+            "float16": plane.half() / 1e5,
+            "trunc": large.div(-3, rounding_mode="trunc"),
+            "floor": large.div(-3, rounding_mode="floor"),
+            "mean": index.float().scatter_reduce_(
+                0, index, index * 3.0, "mean", include_self=False
+            ),
+            "integer_mean": large.scatter_reduce(0, index, index, "mean"),
+            "amax": x.flip(0).scatter_reduce(0, index - 1, x, "amax", include_self=False),
+            "diagonal": grid.diagonal(1),
+            "beta": torch.baddbmm(grid, plane[None, :3, :3], plane[None, :3, :3], beta=0),
+            "narrow": x.narrow(0, -2, 2),
+            "median": (grid.median(1).values, plane.median()),
+            "smoothing": functional.cross_entropy(plane[:4], index, label_smoothing=0.2),
+            "divisor": functional.avg_pool2d(image, 3, 2, 1, True, divisor_override=2),
+            "bilinear": resize(image, scale_factor=1.5, mode="bilinear"),
+            "antialias": resize(image, scale_factor=0.7, mode="bilinear", antialias=True),
+            "nearest": resize(torch.arange(78.0)[None, None] + x[0], 66),
+            "hamming": torch.hamming_window(5),
+            "multinomial": torch.multinomial(plane[0] ** 9, 7).sort().values,
+        }
 
 
-def test_arithmetic_that_the_exporter_gets_wrong():
+def test_operators_that_the_exporter_gets_wrong():
     x = torch.tensor([0, -0.0, 1e-9, -1e-5, 0.9, -1, 30, torch.inf, -torch.inf, torch.nan])
-    inputs = x, torch.tensor([2**50 + 1, -(2**40), 7, -9]), torch.tensor([1, 1, 3, 1])
-    model = scratchv.compile(Arithmetic(), example_inputs=inputs)
-    assert_close(model(*inputs), Arithmetic()(*inputs), rtol=1e-6, atol=0, equal_nan=True)
+    large, index = torch.tensor([2**50 + 1, -(2**40), 7, -9]), torch.tensor([1, 1, 3, 1])
+    inputs = x, large, index, torch.rand(1, 1, 5, 7) + 1
+    model = scratchv.compile(Mistranslated(), example_inputs=inputs)
+    wanted = pytree.tree_leaves(Mistranslated()(*inputs))
+    names = [port.name for port in model.outputs]
+    ours, theirs = (dict(zip(names, side, strict=True)) for side in (model(*inputs), wanted))
+    assert_close(ours, theirs, rtol=1e-6, atol=0, equal_nan=True)
 
 
 class Branching(nn.Module):
@@ -154,12 +187,13 @@ def test_exported_programs():
 
 def test_conditions_that_only_the_exporter_meets(exports):
     def function(x):
-        return functional.adaptive_max_pool2d(x, 2), functional.adaptive_avg_pool2d(x, (3, 5))
+        pools = functional.adaptive_max_pool2d(x, 3), functional.adaptive_avg_pool2d(x, (3, 5))
+        return pools, x.cumprod(1), [-part for part in x.chunk(2, 2)], x + -x.shape[2] // 4
 
     compiled = torch.compile(function, backend="scratchv", dynamic=True)
-    for x in torch.randn(1, 4, 6), torch.randn(1, 8, 14):
+    for x in torch.randn(1, 4, 6), torch.randn(1, 3, 9), torch.randn(1, 8, 14):
         assert_close(compiled(x), function(x))
-    assert len(exports) == 2  # the first is only for windows of 2 by 3
+    assert len(exports) == 2  # the first is only for products of up to 4
 
 
 def test_refusals():

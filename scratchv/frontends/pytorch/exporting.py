@@ -24,7 +24,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from scratchv.errors import InputError, ScratchVError, UnsupportedError
-from scratchv.frontends.pytorch.decompositions import decomposed
+from scratchv.frontends.pytorch.decompositions import exact_scalar, with_corrections
 from scratchv.frontends.source import ProtoSource
 
 Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]  # positional and keyword arguments
@@ -51,12 +51,15 @@ class Export:
         with _exporter():
             outputs = _output_names(program, self.names)
             converted = torch.onnx.export(
-                _on_copies(decomposed(program)),
+                with_corrections(_on_copies(program)),
                 input_names=self.names,
                 output_names=outputs,
+                custom_translation_table={torch.ops.aten.scalar_tensor.default: exact_scalar},
+                optimize=False,
                 verbose=False,
             )
             assert converted is not None and converted.exported_program is not None
+            _tidy(converted.model)
             # The exporter traces again as it decomposes, and may meet conditions of its own.
             stages = program, converted.exported_program
             self._guards = [_guards_of(stage, self.leaves) for stage in stages if self.places]
@@ -100,6 +103,18 @@ class Export:
         except AssertionError as error:
             return str(error)
         return None
+
+
+def _tidy(model: Any) -> None:
+    """The exporter's optimiser, less its rewrites: they take `x + 1e-8` for `x`, and more."""
+    from onnx_ir.passes import common
+    from onnxscript import optimizer
+
+    optimizer.inline(model)
+    optimizer.fold_constants(model, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(model)
+    common.OutputFixPass()(model)
+    common.NameFixPass()(model)
 
 
 def _guards_of(program: ExportedProgram, leaves: list[Any]) -> Callable[..., None]:
@@ -185,11 +200,16 @@ def _exporter() -> Iterator[None]:
             raise
         except Exception as error:
             cause: BaseException = error
+            what = "this"
             while cause.__cause__:
+                if node := re.search(
+                    r"translating node .*?target=torch\.ops\.([\w.]+)", str(cause)
+                ):
+                    what = node[1]
                 cause = cause.__cause__
             summary = str(cause).strip().partition("\n")[0]
             raise UnsupportedError(
-                f"PyTorch cannot export this to ONNX: {type(cause).__name__}: {summary}"
+                f"PyTorch cannot export {what} to ONNX: {type(cause).__name__}: {summary}"
             ) from error
         finally:
             for log, level in levels.items():

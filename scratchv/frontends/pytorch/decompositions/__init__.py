@@ -1,0 +1,72 @@
+"""Operators that the exporter lacks, or whose translation gives other answers than PyTorch."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from scratchv.frontends.pytorch.decompositions import (  # noqa: F401 (they fill the table)
+    arithmetic,
+    attention,
+    images,
+    indexing,
+    reductions,
+)
+from scratchv.frontends.pytorch.decompositions.table import RULES, Rule
+
+
+def with_corrections(program: ExportedProgram) -> ExportedProgram:
+    """Adds our rules to the exporter's, so that they reach the operators that others turn into."""
+
+    def run_decompositions(theirs: dict[Any, Rule]) -> ExportedProgram:
+        ours = {op: _either(rule, theirs.get(op)) for op, rule in RULES.items()}
+        decomposed: ExportedProgram = program.run_decompositions({**theirs, **ours})
+        _round_sizes_down(decomposed.graph_module)
+        return decomposed
+
+    corrected = copy.copy(program)
+    vars(corrected)["run_decompositions"] = run_decompositions
+    return corrected
+
+
+def exact_scalar(
+    s: Any,
+    dtype: int = -1,
+    layout: str = "",
+    device: str = "",
+    pin_memory: bool = False,
+) -> Any:
+    """`scalar_tensor` in ONNX. The exporter's would take a float64 by way of float32."""
+    from onnxscript import ir, opset18
+    from onnxscript.function_libs.torch_lib.ops.core import aten_scalar_tensor
+
+    if isinstance(s, float):
+        exact: Any = ir.tensor(s, dtype=ir.DataType.DOUBLE)
+        s = opset18.Constant(value=exact)
+    return aten_scalar_tensor(s, dtype)
+
+
+def _either(first: Rule, second: Rule | None) -> Rule:
+    def rule(*args: Any, **kwargs: Any) -> Any:
+        result = first(*args, **kwargs)
+        return second(*args, **kwargs) if result is NotImplemented and second else result
+
+    return rule
+
+
+def _round_sizes_down(module: GraphModule) -> None:
+    """The exporter's `//` on sizes rounds towards zero, which is wrong for `-(-n // 4)`."""
+    for node in module.graph.find_nodes(op="call_function", target=operator.floordiv):
+        a, b = torch.fx.node.map_arg(node.args, lambda operand: operand.meta["val"])
+        if not (statically_known_true(a >= 0) and statically_known_true(b > 0)):
+            with module.graph.inserting_before(node):
+                rest = module.graph.call_function(operator.mod, node.args)
+                multiple = module.graph.call_function(operator.sub, (node.args[0], rest))
+            rest.meta["val"], multiple.meta["val"] = a % b, a - a % b
+            node.update_arg(0, multiple)
