@@ -40,6 +40,12 @@ class Chain:
         return step
 
 
+def is_made_symbol(name: str) -> bool:
+    """Whether it is spelt as those of `bind` and `name_size` are."""
+    _, separator, number = name.rpartition("__")
+    return bool(separator) and number.isdecimal()
+
+
 class IRBuilder(OpMethods):
     """Builds a program. Methods return values, so calls nest: `b.relu(b.add(x, 1))`."""
 

@@ -9,6 +9,7 @@ import pytest
 from scratchv.runtime.native.host import why_not_native
 from scratchv.targets import TARGETS
 from tests.lowering.support import HOST, WIDTHS, Graph
+from tests.onnx.support import assert_compiles_once_and_matches, i64, parse
 
 
 def check(text, *shapes, **options):
@@ -78,6 +79,17 @@ def test_a_norm_of_equal_values_is_zero(length):
         y = LayerNormalization<epsilon = 1e-12>(rows, scale)
     }}"""
     assert not check(text)["y"].any()
+
+
+def test_sizes_from_data_broadcast_none_against_one():
+    text = """(int32[1] x, int64[1] axis) => (y) {
+        none = Slice(x, one, far, axis)
+        single = Pad(none, pads)
+        cut = Slice(single, one, far, axis)
+        y = Add(cut, single)
+    }"""
+    model = parse(text, 18, one=i64(1), far=i64(1 << 40), pads=i64(0, 1))
+    assert_compiles_once_and_matches(model, {"x": np.int32([7]), "axis": i64(0)})
 
 
 def test_a_default_attribute_is_a_float32_in_a_float64_model():

@@ -89,6 +89,19 @@ def test_a_size_that_data_pads_is_one_symbol():
     assert_imports_and_matches(model, {"x": X, "pads": i64(1, -1, 0, 2, 3, -4)})
 
 
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+def test_no_tensor_on_the_way_has_a_sum_for_a_size(mode):
+    """The strides of six such sums have thousands of terms, on which LLVM takes minutes."""
+    text = f'(float[4,5,4] x, int64[6] pads) => (y) {{ y = Pad<mode = "{mode}">(x, pads) }}'
+    model, x = parse(text, 19), floats(4, 5, 4)
+    sizes = {size for op in scratchv.load(model).walk() for y in op.results for size in y.shape}
+    assert all(isinstance(size, int) or symbol_name(size) for size in sizes)
+    cropped, fill = x[:, 1:, :-1], {} if mode == "constant" else {"mode": mode}
+    expected = np.pad(cropped, [(1, 2), (0, 2), (1, 0)], **fill)
+    outputs = scratchv.compile(model).run({"x": x, "pads": i64(1, -1, 1, 2, 2, -1)})
+    assert_same(outputs, {"y": expected})
+
+
 def test_fourier_transforms():
     model = parse('(float[2,3,4,1] x, int64 axes) => (y) { y = DFT(x, "", axes) }', 20)
     assert_imports_and_matches(model, *feeds(map(np.array, (1, 2, -2)), X[..., None]))

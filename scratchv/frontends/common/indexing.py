@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from scratchv.errors import ModelError
+from scratchv.frontends.common.data_sizes import SizeBuilder
 from scratchv.frontends.common.sizes import (
     along,
     conform,
@@ -15,10 +16,19 @@ from scratchv.frontends.common.sizes import (
     size_value,
     stack,
 )
-from scratchv.ir.builder import IRBuilder
+from scratchv.ir.builder import IRBuilder, is_made_symbol
 from scratchv.ir.building.folding import known
 from scratchv.ir.dtypes import DataType
-from scratchv.ir.expr import Dim, maximum, minimum, product, proves_le, proves_within, total
+from scratchv.ir.expr import (
+    Dim,
+    free_symbols,
+    maximum,
+    minimum,
+    product,
+    proves_le,
+    proves_within,
+    total,
+)
 from scratchv.ir.shapes import dense_strides, with_axis
 from scratchv.ir.types import Value
 
@@ -203,24 +213,36 @@ def pad_or_crop(
     )
 
 
+def padded_size(build: SizeBuilder, before: Dim, size: Dim, after: Dim) -> Dim:
+    """Amounts from data are sums of symbols, which every stride would multiply out."""
+    from_data = sum(map(is_made_symbol, free_symbols(before + after))) > 1
+    return build.named(before + size + after) if from_data else before + size + after
+
+
 def pad_from_inside(
-    build: IRBuilder, x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str
+    build: SizeBuilder, x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str
 ) -> Value:
     """Pads by NumPy's `edge`, `wrap`, `reflect` or `symmetric`. Negative amounts crop first."""
-    x = pad_or_crop(build, x, [minimum(n, 0) for n in before], [minimum(n, 0) for n in after])
-    for axis, size in enumerate(x.shape):
-        low, high = maximum(before[axis], 0), maximum(after[axis], 0)
-        if low == high == 0:
+    for axis, (whole, low, high) in enumerate(zip(x.shape, before, after, strict=True)):
+        start, size = maximum(-low, 0), whole + minimum(low, 0) + minimum(high, 0)
+        added = maximum(low, 0) + maximum(high, 0)
+        if added == 0:
+            x = build.narrow(x, axis, start, size)
             continue
-        require_le(build, minimum(low + high, 1), size, "an empty axis has nothing to pad with")
-        source = build.sub(iota(build, low + size + high), size_value(build, low))
+        require_le(build, minimum(added, 1), size, "an empty axis has nothing to pad with")
+        positions = iota(build, padded_size(build, low, whole, high))
+        source = build.sub(positions, size_value(build, maximum(low, 0)))
         if mode == "wrap":
             source = build.mod(source, size_value(build, size))
-        elif mode != "edge":  # `gather` clamps, which is all that `edge` needs
+        elif mode != "edge":
             period = 2 * size - 2 if mode == "reflect" else 2 * size
             source = build.mod(source, size_value(build, period))
             mirror = size_value(build, period if mode == "reflect" else period - 1)
             source = build.min(source, build.sub(mirror, source))
+        elif size != whole:  # otherwise `gather`'s own clamp is enough
+            source = build.min(build.max(source, 0), size_value(build, size - 1))
+        if start != 0:
+            source = build.add(source, size_value(build, start))
         x = build.gather(x, source, axis)
     return x
 

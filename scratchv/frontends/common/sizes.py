@@ -10,7 +10,7 @@ import numpy as np
 
 from scratchv.errors import ModelError
 from scratchv.frontends.specialize import NEEDS_SHAPES
-from scratchv.ir.builder import IRBuilder
+from scratchv.ir.builder import IRBuilder, is_made_symbol
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.expr import Dim, as_atom, free_symbols, maximum, minimum, proves_le, terms_of
 from scratchv.ir.shapes import Shape, format_shape, with_axis
@@ -142,8 +142,11 @@ def _is_cut_to(dim: Dim, size: Dim) -> bool:
     """Whether `dim` is `size` unless something else falls short, as when a mask is sliced to fit.
 
     The two are taken to meet at `size`. That leaves out a 0 against a 1, which would otherwise
-    lengthen every size from there on, and which gets code of its own if it ever comes.
+    lengthen every size from there on, and which gets code of its own if it ever comes. Only the
+    inputs' shapes can be fixed for such code, so the sizes must not come from data.
     """
+    if any(map(is_made_symbol, free_symbols(dim, size))):
+        return False
     return not set(free_symbols(dim)) <= set(free_symbols(size)) and proves_le(dim, size)
 
 

@@ -16,7 +16,6 @@ from scratchv.ir.expr import (
     Expr,
     ceil_div,
     clamp,
-    free_symbols,
     maximum,
     minimum,
     proves_le,
@@ -173,14 +172,9 @@ def pad(
         chosen.require_distinct()
         halves = indexing.split(build, pads, [chosen.length] * 2, 0)
         pads, chosen = build.concat([chosen.spread(half, 0) for half in halves], 0), None
-    if (amounts := node.dims_if_known(pads)) is not None:
-        return _pad(node, x, amounts, fill, chosen)
-    amounts = [build.signed_size(amount) for amount in node.scalars(pads, "the pads")]
-    y = _pad(node, x, amounts, fill, chosen)
-    # An amount of unknown sign is two symbols, and later strides would multiply such sums out.
-    pairs = zip(x.shape, y.shape, strict=True)
-    shape = [build.named(new) if len(free_symbols(new - old)) > 1 else new for old, new in pairs]
-    return build.slice(y, [0] * y.rank, shape)
+    if (amounts := node.dims_if_known(pads)) is None:
+        amounts = [build.signed_size(amount) for amount in node.scalars(pads, "the pads")]
+    return _pad(node, x, amounts, fill, chosen)
 
 
 def _pad(
@@ -199,6 +193,10 @@ def _pad(
     mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
     if mode != "constant":
         return indexing.pad_from_inside(build, x, before, after, mode)
+    after = [
+        indexing.padded_size(build, low, size, high) - size - low
+        for low, size, high in zip(before, x.shape, after, strict=True)
+    ]
     value = node.scalar(fill) if fill and fill.size != 0 else node.number("value", 0.0)
     return indexing.pad_or_crop(build, x, before, after, value)
 
