@@ -27,7 +27,9 @@ def with_corrections(program: ExportedProgram) -> ExportedProgram:
     def run_decompositions(theirs: dict[Any, Rule]) -> ExportedProgram:
         ours = {op: _either(rule, theirs.get(op)) for op, rule in RULES.items()}
         decomposed: ExportedProgram = program.run_decompositions({**theirs, **ours})
-        _round_sizes_down(decomposed.graph_module)
+        for module in decomposed.graph_module.modules():
+            if isinstance(module, GraphModule):
+                _round_sizes_down(module)
         return decomposed
 
     corrected = copy.copy(program)

@@ -59,7 +59,8 @@ def _floor_divide(x: Tensor, y: Any) -> Any:
 def _remainder(x: Any, y: Any) -> Any:
     """The exporter's `x - floor(x / y) * y` loses the digits of a large `x`."""
     if not torch.result_type(x, y).is_floating_point:
-        return NotImplemented
+        is_by_size = isinstance(y, torch.SymInt)  # which it takes for a constant
+        return torch.remainder(*_promoted(x, y)[:2]) if is_by_size else NotImplemented
     x, y, dtype = _promoted(x, y)
     rest = x.fmod(y.to(dtype).to(y.dtype))
     return torch.where(_signs_differ(rest, y), rest + y, rest).to(dtype)

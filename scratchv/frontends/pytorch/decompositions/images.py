@@ -44,13 +44,13 @@ def _average_with_divisor(
     """The exporter ignores the divisor."""
     if divisor is None:
         return NotImplemented
-    y = op(x, kernel, stride, padding, ceil_mode, True)
+    y = op(x if x.is_floating_point() else x.double(), kernel, stride, padding, ceil_mode, True)
     rank = 2 if op is aten.avg_pool2d.default else 3
     for axis in range(-rank, 0):
         size, step, pad = (each[axis % len(each)] for each in (kernel, stride or kernel, padding))
         counted = (x.shape[axis] + 2 * pad - torch.arange(y.shape[axis]) * step).clamp(max=size)
         y = (y.movedim(axis, -1) * counted).movedim(-1, axis)
-    return y / divisor
+    return y / divisor if x.is_floating_point() else (y.round() / divisor).to(x.dtype)
 
 
 def _windows(length: int, count: int) -> tuple[Tensor, Tensor]:
