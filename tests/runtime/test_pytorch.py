@@ -124,6 +124,7 @@ class Mistranslated(nn.Module):
             "bilinear": resize(image, scale_factor=1.5, mode="bilinear"),
             "antialias": resize(image, scale_factor=0.7, mode="bilinear", antialias=True),
             "nearest": resize(torch.arange(78.0)[None, None] + x[0], 66),
+            "arange": torch.arange(0.1, 1.1),
             "hamming": torch.hamming_window(5),
             "multinomial": torch.multinomial(plane[0] ** 9, 7).sort().values,
         }
@@ -188,10 +189,11 @@ def test_exported_programs():
 def test_conditions_that_only_the_exporter_meets(exports):
     def function(x):
         pools = functional.adaptive_max_pool2d(x, 3), functional.adaptive_avg_pool2d(x, (3, 5))
-        return pools, x.cumprod(1), [-part for part in x.chunk(2, 2)], x + -x.shape[2] // 4
+        sizes = x + -x.shape[2] // 4, x + int(x.shape[2] * 0.7)  # 63 of 90 in float32, not 62
+        return pools, sizes, x.cumprod(1), [-part for part in x.chunk(2, 2)]
 
     compiled = torch.compile(function, backend="scratchv", dynamic=True)
-    for x in torch.randn(1, 4, 6), torch.randn(1, 3, 9), torch.randn(1, 8, 14):
+    for x in torch.randn(1, 4, 6), torch.randn(1, 3, 90), torch.randn(1, 8, 14):
         assert_close(compiled(x), function(x))
     assert len(exports) == 2  # the first is only for products of up to 4
 

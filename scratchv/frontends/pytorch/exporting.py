@@ -24,7 +24,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
 from scratchv.errors import InputError, ScratchVError, UnsupportedError
-from scratchv.frontends.pytorch.decompositions import exact_scalar, with_corrections
+from scratchv.frontends.pytorch.decompositions import with_corrections
 from scratchv.frontends.source import ProtoSource
 
 Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]  # positional and keyword arguments
@@ -49,12 +49,14 @@ class Export:
         self.constant_names = list(program.constants)  # tensors that are only attributes
         self._open_axes = open_axes or {}
         with _exporter():
+            from scratchv.frontends.pytorch.floats import TRANSLATIONS  # needs onnxscript
+
             outputs = _output_names(program, self.names)
             converted = torch.onnx.export(
                 with_corrections(_on_copies(program)),
                 input_names=self.names,
                 output_names=outputs,
-                custom_translation_table={torch.ops.aten.scalar_tensor.default: exact_scalar},
+                custom_translation_table=TRANSLATIONS,
                 optimize=False,
                 verbose=False,
             )

@@ -37,23 +37,6 @@ def with_corrections(program: ExportedProgram) -> ExportedProgram:
     return corrected
 
 
-def exact_scalar(
-    s: Any,
-    dtype: int = -1,
-    layout: str = "",
-    device: str = "",
-    pin_memory: bool = False,
-) -> Any:
-    """`scalar_tensor` in ONNX. The exporter's would take a float64 by way of float32."""
-    from onnxscript import ir, opset18
-    from onnxscript.function_libs.torch_lib.ops.core import aten_scalar_tensor
-
-    if isinstance(s, float):
-        exact: Any = ir.tensor(s, dtype=ir.DataType.DOUBLE)
-        s = opset18.Constant(value=exact)
-    return aten_scalar_tensor(s, dtype)
-
-
 def _either(first: Rule, second: Rule | None) -> Rule:
     def rule(*args: Any, **kwargs: Any) -> Any:
         result = first(*args, **kwargs)

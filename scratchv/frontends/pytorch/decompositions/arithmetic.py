@@ -236,7 +236,7 @@ def _angle(x: Tensor) -> Tensor:
 replaces(aten.isinf.default)(lambda x: (x == math.inf) | (x == -math.inf))
 replaces(aten.isposinf.default)(lambda x: x == math.inf)
 replaces(aten.isneginf.default)(lambda x: x == -math.inf)
-replaces(aten.isfinite.default)(lambda x: x - x == 0)
+replaces(aten.isfinite.default)(lambda x: (x == x) & ~x.isinf())
 replaces(aten.fmax.default)(lambda x, y: torch.where((x > y) | (y != y), x, y))
 replaces(aten.fmin.default)(lambda x, y: torch.where((x < y) | (y != y), x, y))
 
@@ -250,6 +250,16 @@ def _round_integers(x: Tensor) -> Any:
 def _ignore_addend(op: Any, x: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Any:
     """With a `beta` of 0, `x` may be memory that was never set, and its NaNs must not spread."""
     return op(x.new_zeros(()), a, b, alpha=alpha) if beta == 0 else NotImplemented
+
+
+@replaces(aten.arange.start, aten.arange.start_step)
+def _fractional_range(start: Any, end: Any, step: Any = 1, **options: Any) -> Any:
+    """Counted in float32, it may come out one longer or shorter."""
+    dtype = options.get("dtype") or torch.get_default_dtype()
+    has_fraction = any(isinstance(x, float) and x % 1 for x in (start, end, step))
+    if not has_fraction or not dtype.is_floating_point:
+        return NotImplemented
+    return (torch.arange(math.ceil((end - start) / step)).double() * step + start).to(dtype)
 
 
 def _cosine_window(
