@@ -141,6 +141,24 @@ def test_operators_that_the_exporter_gets_wrong():
     assert_close(ours, theirs, rtol=1e-6, atol=0, equal_nan=True)
 
 
+class Doubles(nn.Module):
+    def forward(self, x):
+        return (
+            x.abs().log10(),
+            functional.leaky_relu(x, 0.1),
+            torch.addmm(x, x, x, alpha=0.1, beta=0.3),
+            functional.layer_norm(x, (4,), eps=0.1),
+            functional.instance_norm(x[None], eps=0.1),
+            functional.interpolate(x[None, None], (3, 7), mode="bilinear"),
+        )
+
+
+def test_float64_keeps_every_digit_of_a_constant():
+    x = torch.randn(4, 4, dtype=torch.float64)
+    model = scratchv.compile(Doubles(), example_inputs=(x,))
+    assert_close(model(x), Doubles()(x), rtol=0, atol=1e-13)
+
+
 class Branching(nn.Module):
     def __init__(self):
         super().__init__()

@@ -18,6 +18,7 @@ from scratchv.frontends.pytorch.decompositions import (  # noqa: F401 (they fill
     indexing,
     reductions,
 )
+from scratchv.frontends.pytorch.decompositions.doubles import DOUBLE_RULES
 from scratchv.frontends.pytorch.decompositions.table import RULES, Rule
 
 
@@ -25,8 +26,10 @@ def with_corrections(program: ExportedProgram) -> ExportedProgram:
     """Adds our rules to the exporter's, so that they reach the operators that others turn into."""
 
     def run_decompositions(theirs: dict[Any, Rule]) -> ExportedProgram:
-        ours = {op: _either(rule, theirs.get(op)) for op, rule in RULES.items()}
-        decomposed: ExportedProgram = program.run_decompositions({**theirs, **ours})
+        rules = dict(theirs)
+        for ours in RULES, DOUBLE_RULES:
+            rules |= {op: _either(rule, rules.get(op)) for op, rule in ours.items()}
+        decomposed: ExportedProgram = program.run_decompositions(rules)
         for module in decomposed.graph_module.modules():
             if isinstance(module, GraphModule):
                 _round_sizes_down(module)

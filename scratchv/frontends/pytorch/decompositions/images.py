@@ -100,8 +100,9 @@ def _is_fractional(scales: Sequence[float | None]) -> bool:
 @replaces_each(aten.upsample_linear1d.default, aten.upsample_bilinear2d.default)
 @replaces_each(aten.upsample_trilinear3d.default, aten.upsample_bicubic2d.default)
 def _resize_by_scale(op: Any, x: Tensor, size: list[int], corners: bool, *scales: Any) -> Any:
-    """The exporter takes the ratio of the sizes for the scale, though they are rounded."""
-    if corners or not _is_fractional(scales):
+    """The exporter takes the ratio of the sizes for the scale, though they are rounded. And
+    ONNX's scales are float32."""
+    if x.dtype is not torch.float64 and (corners or not _is_fractional(scales)):
         return NotImplemented
     if op is not aten.upsample_bicubic2d.default:  # the others copy an axis that keeps its size
         axes = zip(scales, size, x.shape[2:], strict=False)
@@ -133,6 +134,7 @@ def _is_doubling(length: int, count: int, scale: float | None) -> bool:
     aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec
 )
 @replaces_each(aten.upsample_bilinear2d.vec, aten.upsample_trilinear3d.vec)
+@replaces_each(aten.upsample_bicubic2d.vec)
 def _resize(op: Any, x: Tensor, size: list[int] | None, *args: Any) -> Any:
     """Leads to the rules above, where the exporter would go round them."""
     *corners, scales = args
@@ -145,7 +147,7 @@ def _resize(op: Any, x: Tensor, size: list[int] | None, *args: Any) -> Any:
 @replaces_each(aten._upsample_bilinear2d_aa.default, aten._upsample_bicubic2d_aa.default)
 def _antialias(op: Any, x: Tensor, size: list[int], corners: bool, *scales: Any) -> Any:
     """As above. With aligned corners too, PyTorch centres its filter otherwise than ONNX."""
-    if not corners and not _is_fractional(scales):
+    if x.dtype is not torch.float64 and not corners and not _is_fractional(scales):
         return NotImplemented
     y = x.to(torch.promote_types(x.dtype, torch.float32))
     for axis, count, scale in zip((-2, -1), size, (*scales, None, None), strict=False):
