@@ -21,7 +21,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-SMALLEST_MAPPED_FILE = 32 << 20
+SMALLEST_MAPPED_FILE = 256 << 20  # below it, reading is faster and takes no more memory
+# Unless the bytes are unpacked, and would be held beside twice as many.
+_SMALLEST_MAPPED_PACKED_FILE = 32 << 20
 _SMALLEST_MAPPED_TENSOR = 16 << 10
 _COPIED_AT_ONCE = 1 << 20
 
@@ -46,9 +48,11 @@ def mapping_weights() -> Iterator[None]:
         _MAPPINGS.reset(token)
 
 
-def read_bytes(path: Path, offset: int, size: int) -> npt.NDArray[np.uint8]:
+def read_bytes(path: Path, offset: int, size: int, may_be_packed: bool) -> npt.NDArray[np.uint8]:
     """They may be fewer if the file is cut off."""
-    mapping = _mapping_of(path) if size >= _SMALLEST_MAPPED_TENSOR else None
+    least = _SMALLEST_MAPPED_PACKED_FILE if may_be_packed else SMALLEST_MAPPED_FILE
+    is_large = size >= _SMALLEST_MAPPED_TENSOR and path.stat().st_size >= least
+    mapping = _mapping_of(path) if is_large else None
     if mapping is None or offset + size > len(mapping):
         return np.fromfile(path, np.uint8, size, offset=offset)
     array = np.frombuffer(mapping, np.uint8, size, offset)
@@ -58,7 +62,7 @@ def read_bytes(path: Path, offset: int, size: int) -> npt.NDArray[np.uint8]:
 
 def _mapping_of(path: Path) -> _Mapping | None:
     mappings = _MAPPINGS.get()
-    if mappings is None or path.stat().st_size < SMALLEST_MAPPED_FILE:
+    if mappings is None:
         return None
     if path not in mappings:
         mappings[path] = None

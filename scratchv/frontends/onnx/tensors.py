@@ -95,10 +95,11 @@ class TensorReader:
     def _elements(
         self, tensor: TensorProto, span: Span | None, dtype: DataType, count: int, what: str
     ) -> Array:
+        may_be_packed = dtype is DataType.UINT8
         if tensor.data_location == TensorProto.EXTERNAL:
-            raw = self._external(tensor, count * dtype.bytes, what)
+            raw = self._external(tensor, count * dtype.bytes, may_be_packed, what)
         elif span is not None:
-            raw = self._internal(span, what)
+            raw = self._internal(span, may_be_packed, what)
         elif tensor.HasField("raw_data"):
             raw = np.frombuffer(tensor.raw_data, np.uint8)
         else:
@@ -111,14 +112,14 @@ class TensorReader:
         elements: Array = raw != 0 if dtype is DataType.BOOL else raw.view(dtype.numpy)
         return elements
 
-    def _internal(self, span: Span, what: str) -> Array:
+    def _internal(self, span: Span, may_be_packed: bool, what: str) -> Array:
         assert self._path is not None
         try:
-            return read_bytes(self._path, *span)
+            return read_bytes(self._path, *span, may_be_packed)
         except OSError as error:
             raise ModelError(f"{what} cannot be read: {error.strerror}") from None
 
-    def _external(self, tensor: TensorProto, size: int, what: str) -> Array:
+    def _external(self, tensor: TensorProto, size: int, may_be_packed: bool, what: str) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = str(entries.get("location", ""))
         where = f'{what} is stored in "{location}"'
@@ -140,7 +141,7 @@ class TensorReader:
                     f"and needs {offset + size:,}"
                 )
             self.external_files[location] = None
-            return read_bytes(path, offset, size)
+            return read_bytes(path, offset, size, may_be_packed)
         except FileNotFoundError:
             raise ModelError(f"{where}, which is missing. Put it beside the model") from None
         except (OSError, RuntimeError, ValueError) as error:
