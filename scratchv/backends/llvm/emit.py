@@ -139,6 +139,7 @@ class ModuleEmitter:
             *self._debug_tail(),
         ]
         self.module.text = "\n".join([*head, "", *out.lines, *tail, ""])
+        self.module.launches = bool(self.launched)
         return self.module
 
     def _address_of(self, array: Array) -> Operand:
@@ -339,7 +340,7 @@ class ModuleEmitter:
 
     def _launch(self, callee: Function, tasks: Operand, *arguments: Operand) -> None:
         out, items = self.out, [CONTEXT, *arguments]
-        self.launched[callee], self.module.launches = None, True
+        self.launched[callee] = None
         record = out.alloca(f"{{ {', '.join(item.type for item in items)} }}", 64)
         for item, slot in zip(items, self._fields(record, items), strict=True):
             out.do(f"store {item}, {slot}, align 1")

@@ -50,12 +50,11 @@ def _address(
     offset = Operand(out.index, 0, str(op.attrs["offset"]))
     if index.lanes:
         return _advance(out, _advance(out, buffer, dtype, offset), dtype, index)
-    if (place := _place(op)) not in out.shared_addresses:
+    place, shared = _place(op), out.shared_addresses
+    if (base := shared.get(place)) is None:
         base = _advance(out, buffer, dtype, index)
-    else:
-        base = out.shared_addresses[place] = out.shared_addresses[place] or out.let(
-            "ptr", 0, f"freeze {_advance(out, buffer, dtype, index)}"
-        )
+        if place in shared:
+            base = shared[place] = out.let("ptr", 0, f"freeze {base}")
     return _advance(out, base, dtype, offset)
 
 

@@ -174,13 +174,6 @@ def pad(
         pads, chosen = build.concat([chosen.spread(half, 0) for half in halves], 0), None
     if (amounts := node.dims_if_known(pads)) is None:
         amounts = [build.signed_size(amount) for amount in node.scalars(pads, "the pads")]
-    return _pad(node, x, amounts, fill, chosen)
-
-
-def _pad(
-    node: Node, x: Value, amounts: list[Dim], fill: Value | None, chosen: list[int] | None
-) -> Value:
-    build = node.build
     chosen = list(range(x.rank)) if chosen is None else chosen
     if len(amounts) != 2 * len(chosen):
         raise ModelError(f"{len(chosen)} axes need {2 * len(chosen)} pads, not {len(amounts)}")

@@ -7,10 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
-from torch._export.utils import _get_decomp_for_cia
 
-from scratchv.frontends.pytorch.decompositions.table import Rule, aten
+from scratchv.frontends.pytorch.decompositions.table import Rule, aten, pytorch_rules
 
 
 def _with_alpha(op: Any) -> Rule:
@@ -51,16 +49,14 @@ def _instance_norm(
 _AS_PYTORCH_DEFINES_THEM = (
     *(aten.leaky_relu, aten.elu, aten.celu, aten.softplus, aten.hardsigmoid, aten.sinc),
     *(aten.addcmul, aten.addcdiv, aten.addr, aten.deg2rad, aten.rad2deg, aten.linspace),
-    *(aten.native_layer_norm, aten.native_group_norm, aten.linalg_vector_norm),
+    *(aten.layer_norm, aten.native_layer_norm, aten.group_norm, aten.native_group_norm),
+    aten.linalg_vector_norm,
 )
 _RULES: dict[Any, Rule] = {
-    **{op.default: decomposition_table[op.default] for op in _AS_PYTORCH_DEFINES_THEM},
-    **{op.default: _get_decomp_for_cia(op.default) for op in (aten.layer_norm, aten.group_norm)},
+    **pytorch_rules(*(op.default for op in _AS_PYTORCH_DEFINES_THEM)),
+    **pytorch_rules(aten._native_batch_norm_legit.no_stats),
     aten.instance_norm.default: _instance_norm,
     aten._native_batch_norm_legit_no_training.default: _batch_norm,
-    aten._native_batch_norm_legit.no_stats: decomposition_table[
-        aten._native_batch_norm_legit.no_stats
-    ],
     aten.add.Tensor: _with_alpha(torch.add),
     aten.sub.Tensor: _with_alpha(torch.sub),
     aten.addmm.default: _scaled_product(torch.mm),

@@ -35,7 +35,10 @@ def replaces_each(*operators: Any) -> Callable[[R], R]:
     return register
 
 
+def pytorch_rules(*operators: Any) -> dict[Any, Rule]:
+    """PyTorch's own definitions. The exporter prefers its translation, where it has one."""
+    return {op: decomposition_table.get(op) or _get_decomp_for_cia(op) for op in operators}
+
+
 def use_pytorch_rules(*operators: Any) -> None:
-    """The exporter prefers its own translation to PyTorch's definition, where it has one."""
-    for operator in operators:
-        RULES[operator] = decomposition_table.get(operator) or _get_decomp_for_cia(operator)
+    RULES.update(pytorch_rules(*operators))
