@@ -6,7 +6,8 @@ It needs the `torch` extra, `transformers`, and a C++ compiler for Inductor. Min
 and takes 128 tokens; ResNet-18 has seeded weights, and takes one 224x224 image. Inductor runs as it
 comes, and with its weights frozen. Each time is the best of 10 rounds of 5 calls, and the rounds
 take turns. `--cpu-time` is for one thread on a busy machine. `--weights` times the look for
-changed weights instead, beside a whole call and beside hashing them all.
+changed weights instead, beside a whole call: as this host does it, as a host without
+`userfaultfd` does, and with `trust_versions`.
 """
 
 import argparse
@@ -16,7 +17,6 @@ import timeit
 
 import torch
 import transformers
-import xxhash
 
 from scratchv.frontends.pytorch.weights import fingerprint
 
@@ -68,11 +68,12 @@ def weights_row(name, timer):
     module, inputs = MODELS[name]()
     compiled = torch.compile(module.eval(), backend="scratchv")
     weights = [*module.parameters(), *module.buffers()]
-    arrays = [weight.clone().numpy() for weight in weights]
+    shared = [weight.clone().share_memory_() for weight in weights]  # which no system watches
     steps = (
         lambda: compiled(*inputs),
         lambda: [*map(fingerprint, weights)],
-        lambda: [*map(xxhash.xxh3_128_digest, arrays)],
+        lambda: [*map(fingerprint, shared)],
+        lambda: [fingerprint(weight, trust_versions=True) for weight in shared],
     )
     best = (min(timeit.repeat(step, number=5, repeat=10, timer=timer)) for step in steps)
     return f"| {name} | {' | '.join(f'{each / 5 * 1e3:.2f} ms' for each in best)} |"
@@ -89,7 +90,7 @@ if __name__ == "__main__":
     heads = ["Eager", "Inductor", "Inductor, frozen", "ScratchV"]
     heads += ["Of the faster of the first two", "Error", "First call"]
     if arguments.weights:
-        heads, row = ["A call", "The look", "Hashing"], weights_row
+        heads, row = ["A call", "The look", "By hashing", "By versions"], weights_row
     print(f"| Model | {' | '.join(heads)} |\n" + "|---" * (len(heads) + 1) + "|")
     with torch.no_grad():
         for name in arguments.models:

@@ -32,6 +32,7 @@ _OPTIONS = (
     "tf32",
     "max_size",
     "seed",
+    "trust_versions",
 )
 
 
@@ -41,7 +42,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`options` go to `scratchv.compile`. A `mode` is Inductor's, and means nothing here."""
+    """Most `options` go to `scratchv.compile`. A `mode` is Inductor's, and means nothing here."""
     if unknown := sorted(set(options or ()).difference(_OPTIONS)):
         raise InputError(f"there is no option {unknown[0]!r}; there are: {', '.join(_OPTIONS)}")
 
@@ -79,7 +80,8 @@ class _CompiledGraph:
     _boxed_call = True  # the arguments come as one list
 
     def __init__(self, graph: SplitGraph, weights: list[int], options: Mapping[str, Any]) -> None:
-        self._graph, self._frozen, self._options = graph, weights, options
+        self._graph, self._frozen, self._options = graph, weights, dict(options)
+        self._trust_versions = bool(self._options.pop("trust_versions", False))
         self._variants: deque[_Variant] = deque(maxlen=_KEPT_VARIANTS)
         self._patience = _FROZEN_SETS
         self._lock = threading.Lock()
@@ -94,7 +96,7 @@ class _CompiledGraph:
         return self._graph.tail(*arguments, *map(as_tensor, results.values()))
 
     def _variant_for(self, arguments: list[Any]) -> _Variant:
-        weights = {position: fingerprint(arguments[position]) for position in self._frozen}
+        weights = {at: fingerprint(arguments[at], self._trust_versions) for at in self._frozen}
         for variant in reversed(self._variants):
             leaves = [arguments[position] for position in variant.positions]
             if variant.weights == weights and not variant.export.objection(leaves):

@@ -14,12 +14,9 @@ import platform
 import struct
 import sys
 import weakref
-from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
-
-import numpy as np
 
 if sys.platform == "linux":
     from fcntl import ioctl
@@ -34,7 +31,6 @@ _UFFDIO_API, _UFFDIO_WRITEPROTECT = 0xC018AA3F, 0xC018AA06
 _UFFDIO_REGISTER, _UFFDIO_UNREGISTER = 0xC020AA00, 0x8010AA01
 _REGISTER_MODE_WP, _WRITEPROTECT_MODE_WP = 2, 1
 _PAGEMAP_SCAN, _CHECK_WPASYNC, _PAGE_IS_WRITTEN = 0xC0606610, 2, 2
-_ANONYMOUS_STATES = (0b100, 0b010)  # of an entry's top bits: present, swapped, a file's
 _MADV_POPULATE_WRITE = 23
 
 
@@ -42,48 +38,31 @@ def watch_memory(address: int, size: int) -> MemoryWatch | None:
     """None if the system cannot tell for this memory. Callers must take turns."""
     if sys.platform != "linux" or size < 2 * _PAGE:
         return None
-    for kind in (_ProtectedPages, _FilePages):
-        with suppress(OSError):
-            return kind(address, size)
+    with suppress(OSError):
+        return MemoryWatch(address, size)
     return None
 
 
-class MemoryWatch(ABC):
-    """The pages at the two ends hold other things too, so those bytes are compared."""
-
-    def __init__(self, address: int, size: int) -> None:
-        self._start, self._end = address + -address % _PAGE, (address + size) // _PAGE * _PAGE
-        self._head = (ctypes.c_char * (self._start - address)).from_address(address)
-        self._tail = (ctypes.c_char * (address + size - self._end)).from_address(self._end)
-        self._ends = self._head.raw, self._tail.raw
-
-    def is_clean(self) -> bool:
-        """Whether the memory, which must still be there, is as it was when the watch began."""
-        try:
-            return self._pages_are_clean() and (self._head.raw, self._tail.raw) == self._ends
-        except OSError:  # as in a forked child, which inherits no protection
-            return False
-
-    @abstractmethod
-    def _pages_are_clean(self) -> bool: ...
-
-
-class _ProtectedPages(MemoryWatch):
+class MemoryWatch:
     """Since Linux 6.7, the kernel itself lifts a page's write protection at the first write.
 
-    There is no signal and no handler: the writer only takes a minor fault.
+    There is no signal and no handler: the writer only takes a minor fault. The pages at the two
+    ends hold other things too, so those bytes are compared.
     """
 
-    _live: ClassVar[weakref.WeakSet[_ProtectedPages]] = weakref.WeakSet()
+    _live: ClassVar[weakref.WeakSet[MemoryWatch]] = weakref.WeakSet()
 
     def __init__(self, address: int, size: int) -> None:
-        super().__init__(address, size)
         if (faults := _userfaultfd()) is None:
             raise OSError("the system does not track writes")
-        start, end = self._start, self._end
+        start, end = address + -address % _PAGE, (address + size) // _PAGE * _PAGE
+        self._start, self._end = start, end
+        self._head = (ctypes.c_char * (start - address)).from_address(address)
+        self._tail = (ctypes.c_char * (address + size - end)).from_address(end)
+        self._ends = self._head.raw, self._tail.raw
         if any(start < other._end and other._start < end for other in self._live):
             raise OSError("protecting the pages again would hide a write from their other watch")
-        if any(_private_mappings(start, end)):
+        if _maps_a_file(start, end):
             # Until a page is copied, it follows its file. This copies it, at the same address.
             span = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
             if ctypes.CDLL(None).madvise(*span, _MADV_POPULATE_WRITE):
@@ -98,47 +77,28 @@ class _ProtectedPages(MemoryWatch):
         self._pages_are_clean()  # raises if the page tables may not be read
         self._live.add(self)
 
+    def is_clean(self) -> bool:
+        """Whether the memory, which must still be there, is as it was when the watch began."""
+        try:
+            return self._pages_are_clean() and (self._head.raw, self._tail.raw) == self._ends
+        except OSError:  # as in a forked child, which inherits no protection
+            return False
+
     def _pages_are_clean(self) -> bool:
         return not ioctl(_pagemap(), _PAGEMAP_SCAN, self._scan)
 
 
-class _FilePages(MemoryWatch):
-    """A page of a private mapping stays its file's until it is written. That serves only once."""
-
-    def __init__(self, address: int, size: int) -> None:
-        super().__init__(address, size)
-        self._path, *others = _private_mappings(self._start, self._end)
-        if others or not self._path:
-            raise OSError("the pages are not those of one file")
-        self._stamp = self._file_stamp()
-        if not self._pages_are_clean():
-            raise OSError("some pages have been written already")
-
-    def _pages_are_clean(self) -> bool:
-        first, count = self._start // _PAGE, (self._end - self._start) // _PAGE
-        states = np.frombuffer(os.pread(_pagemap(), 8 * count, 8 * first), np.uint64) >> 61
-        seen = states.astype(np.uint8).tobytes()
-        is_copied = any(state in seen for state in _ANONYMOUS_STATES)
-        return len(seen) == count and not is_copied and self._file_stamp() == self._stamp
-
-    def _file_stamp(self) -> tuple[int, int]:
-        status = os.stat(self._path)
-        return status.st_ino, status.st_ctime_ns
-
-
-def _private_mappings(start: int, end: int) -> list[bytes]:
-    """The path of each mapping in the range, or nothing for one that has no file."""
-    lines, paths = Path("/proc/self/maps").read_bytes().splitlines(), []
+def _maps_a_file(start: int, end: int) -> bool:
+    """Raises unless all of the range is private."""
+    lines = Path("/proc/self/maps").read_bytes().splitlines()
     first, last = (
         bisect.bisect(lines, address, key=lambda line: int(line.partition(b"-")[0], 16)) - 1
         for address in (start, end - 1)
     )
-    for line in lines[first : last + 1]:
-        _, access, _, _, inode, *path = line.split(maxsplit=5)
-        if not access.endswith(b"p"):
-            raise OSError("the pages are shared")
-        paths.append(b"" if inode == b"0" else path[0])
-    return paths
+    mappings = [line.split(maxsplit=5) for line in lines[first : last + 1]]
+    if not all(access.endswith(b"p") for _, access, *_ in mappings):
+        raise OSError("the pages are shared")
+    return any(inode != b"0" for _, _, _, _, inode, *_ in mappings)
 
 
 def _words(*values: int) -> bytearray:

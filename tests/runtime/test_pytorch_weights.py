@@ -12,7 +12,6 @@ import torch
 import xxhash
 from torch import nn
 
-from scratchv.frontends.pytorch import weights
 from scratchv.frontends.pytorch.weights import fingerprint
 from scratchv.support import dirty_pages
 
@@ -20,18 +19,16 @@ SIZE = 30_000
 PLACES = (0, 23_456, 23_457, SIZE - 1)  # the ends share their pages with other things
 
 
-@pytest.fixture(params=["as it is", "no userfaultfd", "no page tables"])
+@pytest.fixture(params=["as it is", "no userfaultfd"])
 def system(request, monkeypatch):
     if request.param == "no userfaultfd":
         monkeypatch.setattr(dirty_pages, "_userfaultfd", lambda: None)
-    elif request.param == "no page tables":
-        monkeypatch.setattr(weights, "watch_memory", lambda *_: None)
     with torch.no_grad():
         yield request.param
 
 
 def tracks_writes(system):
-    return system == "as it is" and sys.platform == "linux" and dirty_pages._userfaultfd()
+    return system == "as it is" and sys.platform == "linux" and bool(dirty_pages._userfaultfd())
 
 
 def values():
@@ -62,22 +59,21 @@ def assert_current(weight):
     assert fingerprint(weight)[0] == xxhash.xxh3_128_digest(weight.clone().numpy())
 
 
-def assert_writes_are_seen(weight, alias, announce=lambda: None):
+def assert_writes_are_seen(weight, alias):
     for place in PLACES:
         before = fingerprint(weight)
         assert fingerprint(weight) == before
         alias[place] = -1
-        announce()
         assert weight[place] == -1
         assert fingerprint(weight) != before
         assert_current(weight)
 
 
-def is_read(weight):
+def is_read(weight, trust_versions=False):
     read, digest = [], xxhash.xxh3_128_digest
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(xxhash, "xxh3_128_digest", lambda data: read.append(1) or digest(data))
-        fingerprint(weight)
+        fingerprint(weight, trust_versions)
     return bool(read)
 
 
@@ -124,14 +120,12 @@ def test_the_array_that_a_mapped_weight_was_made_from(system, mode, tmp_path):
 
 
 def test_a_file_that_changes_under_its_weight(system, tmp_path):
-    weight, path = mapped(tmp_path), tmp_path / "weight.pt"
-    fingerprint(weight)
-    before = path.stat().st_ctime_ns
-    while path.stat().st_ctime_ns == before:  # the clock may be coarse
-        with path.open("r+b") as file:
-            file.seek(2 * SIZE)
-            file.write(b"1234")
-    assert_current(weight)
+    """Only the first write to a page through a shared mapping changes the file's time."""
+    weight = mapped(tmp_path)
+    other = np.memmap(tmp_path / "weight.pt", np.uint8, "r+")
+    for _ in range(3):
+        other[2 * SIZE] += 1
+        assert_current(weight)
 
 
 def test_two_weights_in_one_memory(system):
@@ -144,20 +138,7 @@ def test_two_weights_in_one_memory(system):
 
 
 def test_a_bare_pointer(system, weight):
-    """Without the system's help, PyTorch's rule holds: the writer must raise the version."""
-
-    def announce():
-        if not tracks_writes(system):
-            torch.autograd.graph.increment_version(weight)
-
-    assert_writes_are_seen(weight, raw(weight), announce)
-
-
-def test_a_pointer_that_was_seen_to_write_is_not_forgotten(system, weight):
-    fingerprint(weight)
-    pointer = raw(weight)
-    pointer[777] = -1
-    assert_writes_are_seen(weight, pointer)
+    assert_writes_are_seen(weight, raw(weight))
 
 
 def test_a_write_by_the_kernel(system, weight, tmp_path):
@@ -184,31 +165,26 @@ def test_a_forked_child_watches_its_own_memory():
             finally:
                 os._exit(len(seen))
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == len(PLACES)
-    assert not is_read(weight)
+    assert is_read(weight) != tracks_writes("as it is")
 
 
-def test_ordinary_use_leaves_a_weight_unread(system, tmp_path):
-    module = nn.Linear(400, 250)
-    assert is_read(module.weight)
-    state = module.state_dict()
-    module(torch.ones(2, 400))
-    assert not is_read(module.weight)
-    torch.save(state, tmp_path / "state.pt")
-    module.load_state_dict(nn.Linear(400, 250).state_dict())
-    array = module.weight.detach().numpy()
-    assert is_read(module.weight)
-    assert not torch._C._is_cow_tensor(module.weight)
-    del state, array
-    fingerprint(module.weight)
-    assert not is_read(module.weight)
+def test_a_weight_stays_in_place_and_is_read_unless_the_system_vouches(system, tmp_path):
+    for weight in values(), mapped(tmp_path):
+        address = weight.data_ptr()
+        assert is_read(weight)
+        weight.sum()
+        assert is_read(weight) != tracks_writes(system)
+        assert weight.data_ptr() == address
 
 
-def test_a_mapped_weight_stays_in_place_and_on_linux_unread(system, tmp_path):
-    weight = mapped(tmp_path)
-    address = weight.data_ptr()
-    fingerprint(weight)
-    assert weight.data_ptr() == address
-    assert is_read(weight) == (system == "no page tables" or sys.platform != "linux")
+def test_trusted_versions(system, weight):
+    before = fingerprint(weight, trust_versions=True)
+    assert not is_read(weight, trust_versions=True)
+    weight[5] = -1
+    assert fingerprint(weight, trust_versions=True) != before
+    raw(weight)[7777] = -1  # which one caller's promise must not hide from another
+    assert not is_read(weight, trust_versions=True)
+    assert_current(weight)
 
 
 def test_empty_small_and_inference_tensors(system):
@@ -217,4 +193,4 @@ def test_empty_small_and_inference_tensors(system):
         for weight in torch.ones(9), values():
             before = fingerprint(weight)
             weight[5] = -1
-            assert fingerprint(weight) != before
+            assert fingerprint(weight, trust_versions=True) != before  # these have no counter

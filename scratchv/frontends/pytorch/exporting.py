@@ -130,7 +130,7 @@ def _guards_of(program: ExportedProgram, leaves: list[Any]) -> Callable[..., Non
 
 
 def _on_copies(program: ExportedProgram) -> ExportedProgram:
-    """The exporter makes NumPy arrays of weights, which would then be hashed on every call."""
+    """The exporter makes NumPy arrays of weights, which could then never be resized."""
 
     def copied(tensor: Any) -> Any:
         if not isinstance(tensor, torch.Tensor):
