@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from scratchv.errors import InputError
 from scratchv.frontends.fixed_shapes import normalize_shapes
 from scratchv.frontends.operator_graph import OperatorGraph
-from scratchv.frontends.port_layouts import with_layouts
 from scratchv.frontends.pytorch import PyTorchLike, is_pytorch
 from scratchv.frontends.selection import InputsLike, Selection
 from scratchv.frontends.source import ModelLike, Source
@@ -17,19 +16,22 @@ from scratchv.ir import Program
 from scratchv.ir.carrying import normalize_carry
 from scratchv.ir.dtypes import Array
 from scratchv.ir.interface import Port
-from scratchv.lowering.schedules.file import SchedulesLike, read_schedules
 from scratchv.runtime.cache import fingerprint  # noqa: F401  (notes the time of import)
 from scratchv.runtime.destinations import run_into
 from scratchv.runtime.executable import Executable
-from scratchv.runtime.interpreted import interpreted
 from scratchv.support.forking import delaying_forks
+from scratchv.support.lazy import lazy_function
 from scratchv.targets import Target
 
 if TYPE_CHECKING:
     from scratchv.driver import Parcel, Recipe
     from scratchv.frontends.pytorch.following import Follower
+    from scratchv.lowering.schedules.file import SchedulesLike
 
 ShapesLike = Mapping[str, Sequence[int]]
+
+_with_layouts = lazy_function("scratchv.frontends.port_layouts", "with_layouts")
+_read_schedules = lazy_function("scratchv.lowering.schedules.file", "read_schedules")
 
 
 class Model:
@@ -208,7 +210,7 @@ def compile(
     def compile_source(source: Source) -> Model:
         source = source.selecting(Selection.of(signature, inputs, outputs))
         recipe = Recipe(
-            with_layouts(source, layouts),
+            source if layouts is None else _with_layouts(source, layouts),
             normalize_shapes(shapes),
             target,
             threads=threads,
@@ -219,7 +221,7 @@ def compile(
             tf32=tf32,
             max_ram=max_ram,
             max_size=max_size,
-            schedules=read_schedules(schedules),
+            schedules="" if schedules is None else _read_schedules(schedules),
             seed=seed,
             carry=normalize_carry(carry),
         )
@@ -243,5 +245,7 @@ def operator_graph(source: ModelLike) -> OperatorGraph:
 def interpret(program: ModelLike, inputs: Mapping[str, Any]) -> dict[str, Array]:
     """Runs a program at any level, or a model file, in the slow reference interpreter."""
     with delaying_forks():
+        from scratchv.runtime.interpreted import interpreted
+
         executable = interpreted(Source.of(program))
     return executable.run(inputs)

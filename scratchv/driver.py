@@ -14,7 +14,6 @@ from scratchv.backends.llvm.host import host_target
 from scratchv.backends.llvm.thread_pool import MAX_THREADS
 from scratchv.errors import InputError, ScheduleWarning, UnsupportedError
 from scratchv.frontends.fixed_shapes import Shapes
-from scratchv.frontends.port_layouts import LaidOutSource
 from scratchv.frontends.sniff import Format
 from scratchv.frontends.source import Source, Values
 from scratchv.frontends.specialize import NeedsSpecialization, sizing_inputs
@@ -141,7 +140,7 @@ def _completed(recipe: Recipe, usual: Executable) -> Executable:
     whole = lenient(usual, functools.partial(_build_reading, recipe), recipe.source, recipe.shapes)
     if not recipe.carry:
         return whole
-    layouts = dict(recipe.source.layouts) if isinstance(recipe.source, LaidOutSource) else {}
+    layouts = recipe.source.layouts
     for present, past in carried_pairs(whole.interface, recipe.carry):
         if layouts.get(present.name) != layouts.get(past.name):
             raise InputError(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from scratchv.errors import ModelError
 from scratchv.frontends.c_array import C_SUFFIXES, model_in_source
-from scratchv.ir.formats.serializer import MAGIC
+from scratchv.ir.formats import MAGIC
 
 
 class Format(Enum):

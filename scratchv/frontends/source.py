@@ -38,7 +38,6 @@ from scratchv.frontends.survey import Survey
 from scratchv.ir import Program
 from scratchv.ir.building.clone import clone_program
 from scratchv.ir.dtypes import Array
-from scratchv.ir.formats.files import read_program
 from scratchv.support.input_files import note_read
 from scratchv.support.steady_files import stamp_of, steady_files
 
@@ -61,6 +60,7 @@ class Source(ABC):
     format: Format
     relaxation = Relaxation()
     selection = WHOLE
+    layouts: Mapping[str, str] = {}
 
     @staticmethod
     def of(model: ModelLike) -> Source:
@@ -239,6 +239,8 @@ class FileSource(Source):
     def import_model(self, shapes: Shapes | None = None, values: Values | None = None) -> Program:
         with self.on_disk() as path:
             if self.format is Format.IR:
+                from scratchv.ir.formats.files import read_program
+
                 return fix_shapes(read_program(path), shapes)
             program = _import(self, path, shapes, values)
             if unseen := set(program.attrs.pop("external_files", ())) - set(self._digests):

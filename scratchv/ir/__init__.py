@@ -1,25 +1,42 @@
 """ScratchV's intermediate representation. The names here are the public ones."""
 
+from typing import TYPE_CHECKING
+
 from scratchv.ir.analysis import dominators, predecessors, successors, topological_order
-from scratchv.ir.builder import IRBuilder
-from scratchv.ir.building import by_hand
-from scratchv.ir.checks.verifier import verify
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.expr import Expr, symbol
-from scratchv.ir.formats.parser import parse
-from scratchv.ir.formats.serializer import IRSerializer
-from scratchv.ir.forms import notebook
-from scratchv.ir.forms.dag import dag_form
-from scratchv.ir.forms.let import let_form
 from scratchv.ir.opcodes import OpCode
-from scratchv.ir.printer import IRPrinter
 from scratchv.ir.types import BasicBlock, Conveniences, Function, Instruction, Program, Type, Value
+from scratchv.support.lazy import lazy_function, lazy_names
 
-Conveniences.splice, Conveniences.settle = by_hand.splice, by_hand.settle
-Conveniences.format = lambda program: IRPrinter().format(program)
-Conveniences.short_text, Conveniences.html = notebook.short_text, notebook.as_html
-Conveniences.reduce = lambda p: (IRSerializer().from_bytes, (IRSerializer().to_bytes(p),))
-IRSerializer.__module__ = __name__  # so that a pickled program holds only the public name
+if TYPE_CHECKING:
+    from scratchv.ir.builder import IRBuilder
+    from scratchv.ir.checks.verifier import verify
+    from scratchv.ir.formats.parser import parse
+    from scratchv.ir.formats.serializer import IRSerializer
+    from scratchv.ir.forms.dag import dag_form
+    from scratchv.ir.forms.let import let_form
+    from scratchv.ir.printer import IRPrinter
+else:
+    __getattr__, __dir__ = lazy_names(
+        __name__,
+        {
+            "IRBuilder": "builder",
+            "IRPrinter": "printer",
+            "IRSerializer": "formats.serializer",
+            "dag_form": "forms.dag",
+            "let_form": "forms.let",
+            "parse": "formats.parser",
+            "verify": "checks.verifier",
+        },
+    )
+
+Conveniences.splice = lazy_function("scratchv.ir.building.by_hand", "splice")
+Conveniences.settle = lazy_function("scratchv.ir.building.by_hand", "settle")
+Conveniences.format = lazy_function("scratchv.ir.printer", "format_program")
+Conveniences.short_text = lazy_function("scratchv.ir.forms.notebook", "short_text")
+Conveniences.html = lazy_function("scratchv.ir.forms.notebook", "as_html")
+Conveniences.reduce = lazy_function("scratchv.ir.formats.serializer", "for_pickle")
 
 __all__ = [
     "BasicBlock",

@@ -87,6 +87,10 @@ class IRPrinter:
         return [Line(HIGHLIGHTS.sub(_paint, text), shown) for text, shown in writer.lines]
 
 
+def format_program(program: Program) -> str:
+    return IRPrinter().format(program)
+
+
 def headline(instruction: Instruction) -> str:
     """The instruction on one short line, for messages."""
     return _Writer(3, origins=False).head(instruction)

@@ -17,6 +17,7 @@ import numpy as np
 from scratchv.errors import IRError
 from scratchv.ir.dtypes import Array, DataType
 from scratchv.ir.expr import Dim, Expr
+from scratchv.ir.formats import MAGIC
 from scratchv.ir.formats.literals import from_raw_bytes, only_element, raw_bytes
 from scratchv.ir.formats.migrations import VERSION, migrate, migrate_attrs
 from scratchv.ir.formats.reading import check_version, resume_numbering
@@ -30,7 +31,6 @@ from scratchv.support.collector import paused_collector
 T = TypeVar("T")
 
 FORMAT = "scratchv"
-MAGIC = b"\x89SVB\r\n\x1a\n"  # as in PNG, a transfer in text mode spoils it
 
 _HEADER = struct.Struct("<8sQQQ")  # the magic, the version, the document's bytes, the file's bytes
 _ALIGNMENT = 64
@@ -39,6 +39,8 @@ _JSON_NAMES = {dict: "an object", list: "a list", str: "a string", int: "an inte
 
 class IRSerializer:
     """Reading checks the form only; `verify` checks the program."""
+
+    __module__ = "scratchv.ir"  # so that a pickled program holds only the public name
 
     def to_dict(self, program: Program) -> dict[str, Any]:
         """Plain data that `json.dumps` takes, with no NaN or infinity in it."""
@@ -85,6 +87,10 @@ class IRSerializer:
             raise IRError(f"the binary {problem}: it has {len(view)} bytes, not {file_bytes}")
         end = _HEADER.size + document_bytes
         return _Decoder("binary", view[end:]).program(_load_json(bytes(view[_HEADER.size : end])))
+
+
+def for_pickle(program: Program) -> tuple[Any, ...]:
+    return IRSerializer().from_bytes, (IRSerializer().to_bytes(program),)
 
 
 def _load_json(text: str | bytes) -> Any:
