@@ -251,7 +251,7 @@ def _compile(
         # A model from the cache should not pay for importing the compiler.
         from scratchv import pipeline
         from scratchv.backends.llvm.emit import emit_module
-        from scratchv.backends.llvm.jit import loadable_object
+        from scratchv.backends.llvm.jit import loadable_objects
 
         with mapping_weights():
             step("reading")
@@ -266,7 +266,7 @@ def _compile(
             op.let_go()
         del program, op  # garbage in time for the collection
         with packing(module.constants) as (weights, offsets):
-            code = loadable_object(module.text, options.target, idle)
+            code = loadable_objects(module.pieces(usable_cores()), options.target, idle)
     # A program that came lowered has scratch space for the threads that it was planned for.
     threads = min(options.threads, attrs.get("threads", MAX_THREADS)) if module.launches else 1
     messages, passed_over = tuple(module.messages), attrs.get("passed_over", ())

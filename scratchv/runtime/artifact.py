@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +15,7 @@ from scratchv.ir.interface import Interface
 from scratchv.ir.origins import layers_of
 from scratchv.runtime.native.memory import ALIGNMENT, address_of, allocate
 from scratchv.support.mapping import return_freed_memory
+from scratchv.support.meanwhile import meanwhile
 
 _WORTH_A_THREAD = 8 << 20
 
@@ -44,7 +44,7 @@ def kernels_of(program: Program) -> tuple[KernelCall, ...]:
 @dataclass(frozen=True, eq=False)
 class Artifact:
     interface: Interface
-    code: bytes  # an object file that defines `sv_run`
+    code: tuple[bytes, ...]  # object files, of which one defines `sv_run`
     weights: Array  # every constant, in one block of bytes
     offsets: Mapping[str, int]  # where in `weights` each of the code's external symbols is
     messages: tuple[str, ...]  # of the checks that can fail
@@ -54,7 +54,7 @@ class Artifact:
 
     def calls(self, hook: str) -> bool:
         """Every object format spells out the names that it imports."""
-        return hook.encode() in self.code
+        return any(hook.encode() in code for code in self.code)
 
     def aligned(self) -> Artifact:
         """Unpickling, or reading a file, puts the weights wherever it likes."""
@@ -90,13 +90,6 @@ def packing(constants: dict[str, Array]) -> Iterator[tuple[Array, dict[str, int]
             del constants[name]
         block[end:] = 0
 
-    filler = threading.Thread(target=fill, name="scratchv-packing")
-    if end >= _WORTH_A_THREAD:
-        with suppress(RuntimeError):  # no thread to be had
-            filler.start()
-    try:
+    with meanwhile(fill, "packing") if end >= _WORTH_A_THREAD else nullcontext():
         yield block, offsets
-    finally:
-        if filler.ident is not None:
-            filler.join()
-    fill()  # whatever is left
+    fill()  # unless that thread has

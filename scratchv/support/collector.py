@@ -5,7 +5,9 @@ from __future__ import annotations
 import gc
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
+
+from scratchv.support.meanwhile import meanwhile
 
 
 @contextmanager
@@ -32,14 +34,8 @@ def collecting_when_idle() -> Iterator[Callable[[], None]]:
         idle.wait()
         gc.collect(0)
 
-    collector = threading.Thread(target=collect, name="scratchv-collector")
-    if gc.isenabled():
-        with suppress(RuntimeError):  # no thread to be had
-            collector.start()
-    with paused_collector():
+    with meanwhile(collect, "collector") if gc.isenabled() else nullcontext(), paused_collector():
         try:
             yield idle.set
         finally:
             idle.set()
-            if collector.ident is not None:
-                collector.join()

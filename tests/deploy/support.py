@@ -62,7 +62,7 @@ class Loaded:
     def __init__(self, model):
         self.model, size = model, model.layout.size
         exports = [f"{model.name}_run", *([f"{model.name}_reset"] if model.interface.state else [])]
-        self.library = Library(bytes(model.code), {}, exports)
+        self.library = Library([bytes(model.code)], {}, exports)
         memory = np.random.default_rng(0).integers(0, 256, size + 3 * GUARD, np.uint8)
         start = GUARD + -memory.ctypes.data % GUARD
         self.arena = memory[start : start + size]

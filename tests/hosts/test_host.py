@@ -17,7 +17,8 @@ import numpy as np
 import pytest
 
 import scratchv
-from scratchv.backends.llvm import jit
+from scratchv import driver
+from scratchv.backends.llvm import jit, module
 from scratchv.backends.llvm.host import host_target
 from scratchv.driver import Recipe, build
 from scratchv.frontends.source import Source
@@ -38,6 +39,13 @@ if sys.platform == "linux":
 @pytest.fixture(autouse=True)
 def _own_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("SCRATCHV_CACHE", str(tmp_path))
+
+
+@pytest.fixture(autouse=True)
+def _in_many_pieces(monkeypatch):
+    """Even these small models then call from one object into another."""
+    monkeypatch.setattr(module, "_LEAST_PIECE", 1)
+    monkeypatch.setattr(driver, "usable_cores", lambda: 3)
 
 
 @pytest.fixture(params=TRIPLES)
@@ -64,9 +72,9 @@ def forget_the_host():
 def with_underscores(link):
     """On a Mac, LLVM itself gives each name Mach-O's prefix."""
 
-    def link_mach_o(library, code, imports, exports):
-        assert code.startswith(b"\xcf\xfa\xed\xfe")
-        link(library, code, {f"_{k}": v for k, v in imports.items()}, [f"_{k}" for k in exports])
+    def link_mach_o(library, objects, imports, exports):
+        assert all(code.startswith(b"\xcf\xfa\xed\xfe") for code in objects)
+        link(library, objects, {f"_{k}": v for k, v in imports.items()}, [f"_{k}" for k in exports])
         library.addresses = {name[1:]: address for name, address in library.addresses.items()}
 
     return link_mach_o
@@ -85,6 +93,7 @@ def test_a_model_runs_on_threads(system):
     program, x, expected = dense_layer()
     model = scratchv.compile(program, threads=2)
     assert model._executable.artifact.threads == 2
+    assert len(model._executable.artifact.code) == 3
     np.testing.assert_allclose(model(x), expected, atol=1e-5)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from scratchv.backends.llvm.host import host_target
-from scratchv.backends.llvm.jit import loadable_object
+from scratchv.backends.llvm.jit import loadable_objects
 from scratchv.ir import DataType, symbol
 from scratchv.ir.interface import Interface, Port
 from scratchv.runtime.artifact import Artifact, packing
@@ -29,7 +29,7 @@ def artifact(body, rest="", threads=1, arena_bytes=64, constants=None):
     shape = (symbol("n"),)
     ports = [(Port(name, DataType.INT64, shape),) for name in "xy"]
     with packing(dict(constants or {})) as (weights, offsets):
-        code = loadable_object(f"{_PROLOGUE}{body}\n  ret i32 0\n}}\n{rest}", host_target())
+        code = loadable_objects([f"{_PROLOGUE}{body}\n  ret i32 0\n}}\n{rest}"], host_target())
     return Artifact(Interface(*ports, (), arena_bytes), code, weights, offsets, (), threads)
 
 

@@ -5,6 +5,7 @@ python codegen.py PRODUCT SETTINGS... < module.ll > result
 
 from __future__ import annotations
 
+import ctypes
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -41,7 +42,7 @@ def initialize() -> None:
 
 
 @contextmanager
-def _switched(triple: str) -> Iterator[None]:
+def switched(triple: str) -> Iterator[None]:
     """The switches are the whole process's, so they are set for the length of one compilation."""
     switches = next((found for start, found in _SWITCHES.items() if triple.startswith(start)), {})
     with _ONE_AT_A_TIME:
@@ -59,7 +60,7 @@ def generate(
 ) -> bytes:
     """Machine code takes no optimisation pipeline: lowering has hoisted, shared and vectorised.
 
-    `on_busy` is called just before the long step, which does not need Python's lock.
+    Call it inside `switched`. `on_busy` is called just before the long step, which holds no lock.
     """
     initialize()
     machine = llvm.Target.from_triple(settings.triple).create_target_machine(
@@ -72,7 +73,6 @@ def generate(
     )
     # The global context would keep every module's types and constants for ever.
     with (
-        _switched(settings.triple),
         machine,
         llvm.create_context() as context,
         llvm.parse_assembly(text, context) as module,
@@ -82,12 +82,28 @@ def generate(
         if on_busy:
             on_busy()
         if product == "object":
-            return bytes(machine.emit_object(module))
+            return _emit_object(machine, module)
         if product == "assembly":
             return str(machine.emit_assembly(module)).encode()
         passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
         passes.getModulePassManager().run(module, passes)
         return str(module).encode()
+
+
+def _emit_object(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
+    """`machine.emit_object`, less the lock that llvmlite puts around every call.
+
+    LLVM needs none between threads that have their own context and machine, and this one call is
+    half of a compilation's time. `_cfn` is private, so the requirement is for one minor version.
+    """
+    lib = llvm.ffi.lib
+    with llvm.ffi.OutputString() as error:
+        if not (buffer := lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 if __name__ == "__main__":
@@ -96,7 +112,8 @@ if __name__ == "__main__":
         llvm.set_option("scratchv", "-pass-remarks-analysis=stack-frame-layout")
     try:
         source = sys.stdin.buffer.read().decode()
-        result = generate(cast(Product, sys.argv[1]), source, Settings(*sys.argv[2:]))
+        with switched(sys.argv[2]):
+            result = generate(cast(Product, sys.argv[1]), source, Settings(*sys.argv[2:]))
     except RuntimeError as error:
         sys.exit(f"error: {error}")
     sys.stdout.buffer.write(result)

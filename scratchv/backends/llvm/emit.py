@@ -17,12 +17,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from scratchv.backends.llvm.arithmetic import ELEMENTWISE
 from scratchv.backends.llvm.context import field_address
 from scratchv.backends.llvm.interrupts import INTERRUPTED
 from scratchv.backends.llvm.memory import MEMORY, ZEROS, shared_addresses
+from scratchv.backends.llvm.module import Definition, LLVMModule
 from scratchv.backends.llvm.writer import Operand, Writer, lanes_of, quoted
 from scratchv.errors import InternalError
 from scratchv.ir import BasicBlock, Function, Instruction, OpCode, Program, Value
@@ -32,15 +32,6 @@ from scratchv.ir.origins import Origins, layers_of, located
 from scratchv.targets import Target
 
 CONTEXT = Operand("ptr", 0, "%context")
-
-
-@dataclass
-class LLVMModule:
-    text: str = ""
-    constants: dict[str, Array] = field(default_factory=dict)
-    messages: list[str] = field(default_factory=list)
-    origins: list[Origins] = field(default_factory=list)  # debug line n stands for origins[n - 1]
-    launches: bool = False  # whether any kernel is parallel
 
 
 def symbol_of(function: Function) -> str:
@@ -128,6 +119,8 @@ class ModuleEmitter:
         for function in self.program.functions:
             self._function(function)
         out.suffix = ""
+        for function in self.launched:
+            self._task_adapter(function)
         self._exports()
         head = [f"target triple = {quoted(target.triple)}", *self._globals()]
         if out.zero_bytes:
@@ -138,7 +131,8 @@ class ModuleEmitter:
             f"attributes #0 = {{ {' '.join(self.attributes)} }}",
             *self._debug_tail(),
         ]
-        self.module.text = "\n".join([*head, "", *out.lines, *tail, ""])
+        self.module.head, self.module.tail = "\n".join([*head, ""]), "\n".join([*tail, ""])
+        self.module.exports = "\n".join(out.lines)
         self.module.launches = bool(self.launched)
         return self.module
 
@@ -150,10 +144,10 @@ class ModuleEmitter:
     def _globals(self) -> Iterator[str]:
         return (f"@{name} = external constant i8" for name in self.module.constants)
 
-    def _exports(self) -> None:
-        for function in self.launched:
-            self._task_adapter(function)
-        self._run_function()
+    def _define(self, signature: str, attributes: str = "#0") -> None:
+        """Makes a function of the lines written so far."""
+        body, self.out.lines = "\n".join([f"{attributes} {{", *self.out.lines, "}\n"]), []
+        self.module.functions.append(Definition(signature, body))
 
     def _return_type(self, function: Function) -> str:
         if function is self.program.entry:
@@ -172,10 +166,6 @@ class ModuleEmitter:
         arguments = [out.fresh_like(value) for value in function.parameters]
         self.incoming[function.body].append(("start", arguments))
         scope = self._debug_scope(function)
-        out.lines.append(
-            f"define internal {self._return_type(function)} @{quoted(symbol_of(function))}"
-            f"({', '.join(map(str, self.context + arguments))}) #0{scope and f' !dbg {scope}'} {{"
-        )
         out.lines.append("start:")
         top, tops = len(out.lines), {}
         out.lines.append("  br label %b0")
@@ -197,7 +187,9 @@ class ModuleEmitter:
         for block, position in reversed(tops.items()):
             out.lines[position:position] = self._phis(block)
         out.lines[top:top], out.stack = out.stack, []
-        out.lines.append("}\n")
+        name, listed = quoted(symbol_of(function)), ", ".join(map(str, self.context + arguments))
+        signature = f"{self._return_type(function)} @{name}({listed})"
+        self._define(signature, f"#0 !dbg {scope}" if scope else "#0")
 
     def _phis(self, block: BasicBlock) -> list[str]:
         lines = []
@@ -351,15 +343,14 @@ class ModuleEmitter:
         out = self.out
         task, worker, *items = map(out.fresh_like, callee.parameters)
         record = out.fresh("ptr")
-        name = quoted(f"sv_task.{callee.name}")
-        out.lines.append(f"define internal void @{name}({record}, {task}, {worker}) #0 {{")
         items.insert(0, CONTEXT)
         for item, slot in zip(items, self._fields(record, items), strict=True):
             out.do(f"{item.text} = load {item.type}, {slot}, align 1")
         out.do(self._call_text(callee, [task, worker, *items[1:]]))
-        out.lines += ["  ret void", "}\n"]
+        out.do("ret void")
+        self._define(f"void @{quoted(f'sv_task.{callee.name}')}({record}, {task}, {worker})")
 
-    def _run_function(self) -> None:
+    def _exports(self) -> None:
         out, entry = self.out, self.program.entry
         items = [CONTEXT, *map(out.fresh_like, entry.parameters)]
         out.lines.append("define i32 @sv_run(ptr %words) #0 {")

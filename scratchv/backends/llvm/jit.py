@@ -13,19 +13,39 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 
 import llvmlite.binding as llvm
 
-from scratchv.backends.llvm.machine import generate_here, settings_of
+from scratchv.backends.llvm import codegen
+from scratchv.backends.llvm.machine import in_this_process, settings_of
 from scratchv.errors import InternalError
 from scratchv.support.forking import delaying_forks
+from scratchv.support.meanwhile import meanwhile
 from scratchv.targets import Target
 
 HAS_JITLINK = sys.platform != "win32"
 
 
-def loadable_object(text: str, target: Target, on_busy: Callable[[], None] | None = None) -> bytes:
-    """The module as an object file that a `Library` on the target's system can link."""
+def loadable_objects(
+    texts: Sequence[str], target: Target, on_busy: Callable[[], None] | None = None
+) -> tuple[bytes, ...]:
+    """Object files that a `Library` on the target's system can link. Each gets a thread."""
+    settings, objects = _loadable_settings(target), [b""] * len(texts)
+
+    def generate(number: int) -> None:
+        objects[number] = codegen.generate("object", texts[number], settings, on_busy)
+
+    codegen.initialize()
+    with in_this_process(settings), ExitStack() as others:
+        for number in range(1, len(texts)):
+            others.enter_context(meanwhile(partial(generate, number), "llvm"))
+        generate(0)
+    return tuple(objects)
+
+
+def _loadable_settings(target: Target) -> codegen.Settings:
     settings = settings_of(target)
     if target.is_windows:
         settings = settings._replace(reloc="static", codemodel="large")
@@ -35,16 +55,20 @@ def loadable_object(text: str, target: Target, on_busy: Callable[[], None] | Non
             settings = settings._replace(triple="aarch64-unknown-none-elf", features=features)
         else:
             settings = settings._replace(triple=f"{target.triple}-elf")
-    return generate_here("object", text, settings, on_busy)
+    return settings
 
 
 class Library:
     """Linked code. It is unloaded when this object goes, but never while Python shuts down."""
 
-    def __init__(self, code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> None:
+    def __init__(
+        self, objects: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]
+    ) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:

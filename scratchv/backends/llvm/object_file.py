@@ -10,8 +10,8 @@ import llvmlite.binding as llvm
 from scratchv.backends.arena_layout import ArenaLayout
 from scratchv.backends.c_header import c_header
 from scratchv.backends.exports.library import CLibrary
+from scratchv.backends.llvm.child import generate_apart
 from scratchv.backends.llvm.codegen import Product
-from scratchv.backends.llvm.machine import generate_apart
 from scratchv.backends.llvm.stack_usage import worst_stack
 from scratchv.backends.llvm.standalone import MARKER, StandaloneEmitter, reserved_bytes
 from scratchv.errors import InternalError, UnsupportedError

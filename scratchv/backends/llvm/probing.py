@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from scratchv.backends.llvm.child import generate_apart
 from scratchv.backends.llvm.codegen import Product
 from scratchv.backends.llvm.host import host_target
-from scratchv.backends.llvm.machine import generate_apart, has_back_end
+from scratchv.backends.llvm.machine import has_back_end
 from scratchv.backends.llvm.writer import quoted
 from scratchv.errors import InputError, UnsupportedError
 from scratchv.targets import TARGETS, Target, describe

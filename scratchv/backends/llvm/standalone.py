@@ -138,15 +138,13 @@ class StandaloneEmitter(ModuleEmitter):
             self.out.do(self.out.declare(name, "void", (Operand("i32", 0, str(kernel)),)))
 
     def _exports(self) -> None:
-        step = self.out.target.pointer_bits // 8
-        copy = _COPY_FUNCTION.format(name=COPY, word=self.out.index, step=step, odd=step - 1)
-        self.out.lines.append(copy)
-        for function in self.launched:
-            self._task_adapter(function)
         if not self.launched:
             self.out.declarations.pop("sv_launch", None)
         for function in self.library.helpers:
             self._function(function)
+        step = self.out.target.pointer_bits // 8
+        copy = _COPY_FUNCTION.format(name=COPY, word=self.out.index, step=step, odd=step - 1)
+        self.out.lines.append(copy)
         for export in self.library.exports.values():
             self._export(export)
 

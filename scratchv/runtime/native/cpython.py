@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from scratchv.backends.llvm.host import host_target
-from scratchv.backends.llvm.jit import Library, loadable_object
+from scratchv.backends.llvm.jit import Library, loadable_objects
 
 _NO_THREAD = ctypes.c_ulong(-1).value
 _POINTER = ctypes.c_void_p
@@ -53,5 +53,5 @@ def link_permanently(
     """Compiles LLVM text that calls Python's functions and `others`, and gives its addresses."""
     functions = {name: ctypes.pythonapi[name] for name in python_names} | dict(others)
     imports = {name: ctypes.cast(f, _POINTER).value or 0 for name, f in functions.items()}
-    _permanent.append(library := Library(loadable_object(text, host_target()), imports, exports))
+    _permanent.append(library := Library(loadable_objects([text], host_target()), imports, exports))
     return library.addresses

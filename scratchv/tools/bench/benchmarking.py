@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from scratchv.backends.llvm.jit import Library, loadable_object
+from scratchv.backends.llvm.jit import Library, loadable_objects
 from scratchv.backends.llvm.peak import peak_text
 from scratchv.driver import Recipe, build
 from scratchv.frontends.port_layouts import LaidOutSource
@@ -175,7 +175,7 @@ def _totals(trace: Sequence[Span], kernels: int) -> list[float]:
 def core_peak_gflops(target: Target) -> float:
     target = as_native(target)
     text, flops = peak_text(target)
-    library = Library(loadable_object(text, target), {}, ["sv_peak"])
+    library = Library(loadable_objects([text], target), {}, ["sv_peak"])
     loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)(library.addresses["sv_peak"])
     zeros, trips, times = np.zeros(64, np.float32), 200_000, []
     for _ in range(40):
