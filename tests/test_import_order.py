@@ -50,6 +50,7 @@ TABLES = """if True:
     first = [table(*place) for place in places]
     for module in sys.argv[2:]:
         importlib.import_module(module)
+    sys.modules["scratchv.frontends.onnx.registry"]._known_after.cache_clear()
     print(json.dumps([first, [table(*place) for place in places]]))"""
 
 
@@ -57,7 +58,7 @@ def test_each_table_is_whole_when_it_is_first_seen():
     places = [
         ("ir.ops.definition", "OPS"),
         ("frontends.tflite.registry", "OPERATORS"),
-        ("frontends.onnx.registry", "OPERATORS"),
+        ("frontends.onnx.registry", "all_operators"),
         ("passes.registry", "all_passes"),
     ]
     layers = ("ir", "frontends", "passes", "lowering")

@@ -14,11 +14,12 @@ from scratchv.ir.checks.levels import level_of
 from scratchv.ir.convention import Role, Slot, entry_slots
 from scratchv.ir.dtypes import Array, DataType
 from scratchv.ir.expr import Expr, free_symbols, substitute
-from scratchv.ir.interface import TOO_SMALL, Interface, concrete_shape
-from scratchv.ir.limits import MAX_NESTING, MAX_TENSOR_BYTES, NO_BOUND, check_tensor_size
+from scratchv.ir.interface import Interface, concrete_shape
+from scratchv.ir.limits import MAX_NESTING, MAX_TENSOR_BYTES, check_tensor_size
 from scratchv.ir.memory_model import Pointer
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.ops import OPS
+from scratchv.ir.ops.compute import bind_message
 from scratchv.ir.ops.holding import OUTSIDE_BUFFER
 from scratchv.ir.origins import located
 from scratchv.ir.sums import running_sums
@@ -26,18 +27,6 @@ from scratchv.ir.types import BasicBlock, Function, Instruction, Level, Program,
 
 Frame = dict[Value, Any]
 Observer = Callable[[Instruction, Sequence[Any]], None]
-
-
-def bind_message(instruction: Instruction) -> str:
-    bound = instruction.attrs["bound"]
-    if not instruction.operands:
-        return located(instruction.origin, f"{TOO_SMALL}: a size would be negative")
-    if bound == NO_BOUND:
-        problem = (
-            f"a size that the data decides is negative, or too large for memory (over {bound:,})"
-        )
-        return located(instruction.origin, problem)
-    return located(instruction.origin, f"a size or position is outside the range 0 to {bound}")
 
 
 def _as_declared(results: list[Any], values: Sequence[Value]) -> list[Any]:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from onnx import defs
 
-from scratchv.frontends.onnx.registry import NEWEST_OPSET, OLDEST_OPSET, OPERATORS
+from scratchv.frontends.onnx.registry import NEWEST_OPSET, OLDEST_OPSET, all_operators
 from scratchv.frontends.onnx.support import why_unsupported
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx-operators.md"
 
 
 def _row(name, first_opset):
-    entry = OPERATORS.get(("", name))
+    entry = all_operators().get(("", name))
     how = "converter" if entry else "function body"
     return f"| {name} | {max(first_opset, OLDEST_OPSET)} | {how} | {entry.note if entry else ''} |"
 
@@ -24,7 +24,7 @@ def page():
             versions[schema.name].append(schema.since_version)
     refused = sorted(name for name in versions if why_unsupported("", name, NEWEST_OPSET))
     rows = [_row(name, min(versions[name])) for name in sorted(versions) if name not in refused]
-    own = sorted(key for key in OPERATORS if key[0] or key[1] not in versions)
+    own = sorted(key for key in all_operators() if key[0] or key[1] not in versions)
     lines = [
         "# ONNX operators",
         "",
@@ -43,7 +43,7 @@ def page():
         "",
         "| Domain | Operator | Limits |",
         "|---|---|---|",
-        *(f"| {key[0] or 'The default'} | {key[1]} | {OPERATORS[key].note} |" for key in own),
+        *(f"| {key[0] or 'The default'} | {key[1]} | {all_operators()[key].note} |" for key in own),
         "",
         "## Refused by name",
         "",

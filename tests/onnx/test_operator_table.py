@@ -3,7 +3,7 @@
 from onnx import defs
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
-from scratchv.frontends.onnx.registry import OPERATORS
+from scratchv.frontends.onnx.registry import all_operators
 from tests.onnx.operator_table import PAGE, page
 
 
@@ -13,10 +13,12 @@ def test_the_page_is_current():
 
 def test_each_converter_takes_every_input_that_the_standard_allows():
     for schema in defs.get_all_schemas():
-        if entry := OPERATORS.get((schema.domain, schema.name)):
+        if entry := all_operators().get((schema.domain, schema.name)):
             entry.check_inputs([object()] * max(schema.min_input, min(schema.max_input, 12)))
 
 
 def test_each_name_is_the_standards_or_onnx_runtimes():
     known = {(schema.domain, schema.name) for schema in get_all_operator_schema()}
-    assert [key for key in OPERATORS if key not in known and not defs.has(key[1], key[0])] == []
+    assert [
+        key for key in all_operators() if key not in known and not defs.has(key[1], key[0])
+    ] == []

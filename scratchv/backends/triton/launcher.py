@@ -22,7 +22,7 @@ from scratchv.ir import BasicBlock, Instruction, OpCode, Program, Value
 from scratchv.ir.dtypes import Array
 from scratchv.ir.expr import Atom, Dim, symbol_name
 from scratchv.ir.interface import Interface
-from scratchv.ir.interpreter import bind_message
+from scratchv.ir.ops.compute import bind_message
 from scratchv.ir.ops.holding import OUTSIDE_BUFFER
 from scratchv.ir.origins import Origins, layers_of, located
 from scratchv.ir.shapes import Shape

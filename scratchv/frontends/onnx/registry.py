@@ -6,9 +6,12 @@ required. It returns the node's output, or a sequence of them.
 
 from __future__ import annotations
 
+import importlib
 import inspect
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeAlias, TypeVar
 
 from scratchv.errors import ModelError
@@ -17,6 +20,33 @@ from scratchv.frontends.onnx.sequences import Item
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 MICROSOFT = "com.microsoft"
 ML = "ai.onnx.ml"
+# The files in `ops/`, the most used first. A test fails if one is missing.
+_FAMILIES = (
+    "arithmetic",
+    "constants",
+    "reshape",
+    "shapes",
+    "slicing",
+    "linear_algebra",
+    "convolution",
+    "activations",
+    "reduction",
+    "normalization",
+    "pooling",
+    "indexing",
+    "control",
+    "quantization",
+    "resize",
+    "selection",
+    "sequences",
+    "sampling",
+    "noise",
+    "detection",
+    "signal",
+    "ort",
+    "recurrent",
+    "ml",
+)
 
 Converter: TypeAlias = Callable[..., "Item | Sequence[Item | None]"]
 _Converter = TypeVar("_Converter", bound=Converter)
@@ -40,7 +70,27 @@ class Operator:
             raise ModelError(f"it has {len(inputs)} inputs, but takes at most {len(names)}")
 
 
-OPERATORS: dict[tuple[str, str], Operator] = {}
+_declared: dict[tuple[str, str], Operator] = {}
+_importing = threading.Lock()
+
+
+@cache
+def find_operator(domain: str, op_type: str) -> Operator | None:
+    """Imports no more families than it must."""
+    with _importing:
+        found = (_known_after(family).get((domain, op_type)) for family in _FAMILIES)
+        return next(filter(None, found), None)
+
+
+def all_operators() -> Mapping[tuple[str, str], Operator]:
+    with _importing:
+        return [*map(_known_after, _FAMILIES)][-1]
+
+
+@cache
+def _known_after(family: str) -> Mapping[tuple[str, str], Operator]:
+    importlib.import_module(f"scratchv.frontends.onnx.ops.{family}")
+    return dict(_declared)  # a copy, which a later import that is interrupted cannot spoil
 
 
 def operator(
@@ -48,7 +98,7 @@ def operator(
 ) -> Callable[[_Converter], _Converter]:
     def register(convert: _Converter) -> _Converter:
         for name in names:
-            OPERATORS[domain, name] = Operator(convert, widen, note, any_items)
+            _declared[domain, name] = Operator(convert, widen, note, any_items)
         return convert
 
     return register

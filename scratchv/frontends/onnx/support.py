@@ -9,7 +9,6 @@ from typing import TypeAlias
 from onnx import FunctionProto, ModelProto, NodeProto
 
 from scratchv.errors import ModelError
-from scratchv.frontends.onnx import ops  # noqa: F401  (fills the table)
 from scratchv.frontends.onnx.functions import (
     find_schema,
     has_body,
@@ -17,7 +16,7 @@ from scratchv.frontends.onnx.functions import (
     opset_versions,
     plain_domain,
 )
-from scratchv.frontends.onnx.registry import NEWEST_OPSET, OLDEST_OPSET, OPERATORS
+from scratchv.frontends.onnx.registry import NEWEST_OPSET, OLDEST_OPSET, find_operator
 from scratchv.frontends.onnx.structure import (
     all_nodes,
     check_nesting,
@@ -60,7 +59,7 @@ def why_unsupported(domain: str, op_type: str, opset: int | None) -> str | None:
             "record: use the original model, or save it at the level ORT_ENABLE_EXTENDED"
         )
     name = full_name(domain, op_type)
-    if (domain, op_type) not in OPERATORS and not has_body(
+    if not find_operator(domain, op_type) and not has_body(
         find_schema(domain, op_type, opset or 1)
     ):
         return f"the operator {name} is not supported"

@@ -27,7 +27,7 @@ from scratchv.frontends.onnx.functions import (
     standard_body,
 )
 from scratchv.frontends.onnx.node import Node, all_given
-from scratchv.frontends.onnx.registry import OPERATORS, Operator
+from scratchv.frontends.onnx.registry import Operator, find_operator
 from scratchv.frontends.onnx.sequences import Item, as_tensor
 from scratchv.frontends.onnx.structure import (
     check_nesting,
@@ -214,7 +214,7 @@ class Walker:
         view = Node(
             node, opset, attributes, self._context, partial(self._run_subgraph, scope), inline
         )
-        found = OPERATORS.get((domain, op_type))
+        found = find_operator(domain, op_type)
         if found and found.any_items:
             found.check_inputs(items)
             return _apply(found, view, items)

@@ -12,7 +12,6 @@ from scratchv.frontends.tflite.constants import check_shape, quantization_of
 from scratchv.frontends.tflite.model import ABSENT, Subgraph, Tensor
 from scratchv.frontends.tflite.node import ImporterView, Variable
 from scratchv.ir.dtypes import Array, DataType
-from scratchv.ir.interpreter import Interpreter
 from scratchv.ir.types import Value
 
 
@@ -30,6 +29,8 @@ def initial_values(context: ImporterView) -> dict[Variable, Array]:
     ]
     if not initializers:
         return blank
+    from scratchv.ir.interpreter import Interpreter  # which few models need
+
     context.build = build = RegionBuilder()
     context.state = {variable: build.constant(array) for variable, array in blank.items()}
     for index in dict.fromkeys(initializers):

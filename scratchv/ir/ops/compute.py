@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from scratchv.ir.dtypes import Array, DataType
+from scratchv.ir.interface import TOO_SMALL
+from scratchv.ir.limits import NO_BOUND
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.ops.definition import (
     DIM,
@@ -26,6 +28,7 @@ from scratchv.ir.ops.definition import (
     require_scalar,
 )
 from scratchv.ir.ops.movement import checked_shape
+from scratchv.ir.origins import located
 from scratchv.ir.shapes import Index, Shape, linearize
 from scratchv.ir.types import Instruction, Type, Value
 
@@ -127,3 +130,15 @@ define(
     effects=True,
     infer=_infer_bind,
 )
+
+
+def bind_message(instruction: Instruction) -> str:
+    bound = instruction.attrs["bound"]
+    if not instruction.operands:
+        return located(instruction.origin, f"{TOO_SMALL}: a size would be negative")
+    if bound == NO_BOUND:
+        problem = (
+            f"a size that the data decides is negative, or too large for memory (over {bound:,})"
+        )
+        return located(instruction.origin, problem)
+    return located(instruction.origin, f"a size or position is outside the range 0 to {bound}")

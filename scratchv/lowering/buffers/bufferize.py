@@ -22,7 +22,7 @@ from scratchv.ir.checks.levels import set_level
 from scratchv.ir.convention import Role, entry_parameter, entry_slots
 from scratchv.ir.expr import Dim, free_symbols, symbol
 from scratchv.ir.interface import Interface
-from scratchv.ir.interpreter import bind_message
+from scratchv.ir.ops.compute import bind_message
 from scratchv.ir.shapes import dense_strides
 from scratchv.ir.types import Level
 from scratchv.lowering.buffers.allocation import Allocation

@@ -13,6 +13,8 @@ import xxhash
 
 _PACKAGE = Path(__file__).parents[2]
 _DEPENDENCIES = ("llvmlite", "numpy", "onnx", "tflite")
+# These only use the compiler.
+_ABOVE_IT = ("anatomy", "cli", "ort", "tools")
 _IMPORTED_AT = time.time()
 
 
@@ -24,7 +26,8 @@ def compiler_digest() -> bytes | None:
     """
     digest = xxhash.xxh3_128()
     for folder, subfolders, names in os.walk(_PACKAGE):
-        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        skipped = ("__pycache__", *(_ABOVE_IT if folder == str(_PACKAGE) else ()))
+        subfolders[:] = sorted(set(subfolders).difference(skipped))
         for name in sorted(names):
             if name.endswith((".py", ".lark")):
                 try:
