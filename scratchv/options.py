@@ -21,7 +21,7 @@ class Options:
     standalone: bool = False  # for an object file, whose arena also holds inputs, outputs and state
     max_ram: int | None = None  # the most bytes that the arena may take
     max_size: int | None = None  # the most that any size which data decides may be
-    constant_bytes: int = 0  # of the whole program; `bufferize` works it out
+    constant_bytes: int = 0  # of the whole program; lowering works it out
     schedules: str = ""  # plans that replace the cost model's, as the text of a file of them
     seed: int | None = None  # for random operators. None keeps the program's own
     carry: Carry = False  # pairs that may grow in place, for code that runs in this process

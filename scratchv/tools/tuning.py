@@ -28,7 +28,13 @@ from scratchv.ir.interface import Interface
 from scratchv.lowering.schedules.chain_plans import Apart, ChainCall, chain_plan_of
 from scratchv.lowering.schedules.file import Schedules
 from scratchv.lowering.schedules.plan import IllegalPlan, Record
-from scratchv.lowering.schedules.planner import draft_stages, kernel_calls, signature, use_key
+from scratchv.lowering.schedules.planner import (
+    draft_stages,
+    kernel_calls,
+    signature,
+    use_key,
+    with_constant_bytes,
+)
 from scratchv.lowering.schedules.stages import in_turns, plan_of, worth_timing
 from scratchv.runtime.carrying import CarryingExecutable
 from scratchv.runtime.emulation.boards import emulated_board
@@ -108,7 +114,7 @@ def _chain_proposals(tuner: _Tuner, program: Program, unit: _Unit) -> Iterator[P
 
 def _stage_proposals(tuner: _Tuner, program: Program, unit: _Unit) -> Iterator[Plans]:
     """What a candidate changes from the default is tried on top of the best so far."""
-    call, options = unit.calls[0], tuner.options
+    call, options = unit.calls[0], with_constant_bytes(tuner.options, program)
 
     def is_legal(name: str, record: Record) -> bool:
         try:

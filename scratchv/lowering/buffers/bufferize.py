@@ -37,7 +37,7 @@ from scratchv.lowering.buffers.shape_checks import requirements
 from scratchv.lowering.buffers.state import share_state
 from scratchv.lowering.buffers.stores import Store, Stores
 from scratchv.lowering.kernels.kernel import Argument, Kernel
-from scratchv.lowering.schedules.planner import choose_schedules, is_planned
+from scratchv.lowering.schedules.planner import choose_schedules, is_planned, with_constant_bytes
 from scratchv.options import Options
 from scratchv.passes.registry import register_pass
 
@@ -65,9 +65,7 @@ class _Bufferizer:
         self.source, self.options = source, options
         self.build = IRBuilder(program)
         self.build.create_function(source.entry.name)
-        constants = (op.result for op in source.entry.walk() if op.opcode is OpCode.LOAD_CONST)
-        weight = sum(x.const_value.nbytes for x in constants if x.const_value is not None)
-        self.library = KernelLibrary(program, replace(options, constant_bytes=weight))
+        self.library = KernelLibrary(program, with_constant_bytes(options, source))
         self.interface = Interface.of(source)
         sizes = free_symbols(*(size for x in source.entry.returned for size in x.shape))
         self.found = [name for name in sizes if name not in self.interface.symbols]

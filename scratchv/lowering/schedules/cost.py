@@ -15,6 +15,7 @@ from typing import NamedTuple
 from scratchv.ir import DataType, Instruction, OpCode
 from scratchv.ir.expr import Dim
 from scratchv.lowering.schedules.tile import Tile, fitting_tiles, holds_totals, is_across
+from scratchv.options import Options
 from scratchv.targets import Target
 
 # What a symbolic size is taken for: a length, and a side of an image.
@@ -26,6 +27,7 @@ _MULTIPLY_ADDS_PER_CYCLE = 2
 _LOADS_PER_CYCLE = 2
 _L2_BYTES_PER_CYCLE = 32
 _MEMORY_BYTES_PER_CYCLE = 7
+_CACHED_BYTES_PER_CYCLE = 18  # of weights that stay in or next to L2 from one run to the next
 _MULTIPLY_ADD_LATENCY = 4
 _LOOP_INSTRUCTIONS = 4
 _EPILOGUE_INSTRUCTIONS = 10
@@ -127,14 +129,15 @@ def ranked_tiles(target: Target, dtype: DataType, size: Extents, group: int = 1)
     return sorted(tiles, key=cycles)
 
 
-def with_stream(cycles: float, weight_bytes: float) -> float:
+def with_stream(options: Options, cycles: float, weight_bytes: float) -> float:
     """Fetching the weights overlaps the arithmetic, though not perfectly."""
-    stream = weight_bytes / _MEMORY_BYTES_PER_CYCLE
+    cached = options.constant_bytes <= options.target.l2_bytes
+    stream = weight_bytes / (_CACHED_BYTES_PER_CYCLE if cached else _MEMORY_BYTES_PER_CYCLE)
     return max(cycles, stream) + 0.3 * min(cycles, stream)
 
 
 def winograd_cycles(
-    target: Target,
+    options: Options,
     sides: Sequence[int],
     tile: Tile,
     size: Extents,
@@ -142,10 +145,11 @@ def winograd_cycles(
     streamed_bytes: float,
 ) -> float:
     """A product of `size` for each point of a patch, between the two transforms."""
-    points = math.prod(sides)
+    target, points = options.target, math.prod(sides)
     vectors = -(-channels // target.lanes(DataType.FLOAT32)) + -(-size.columns // tile.lanes)
     transforms = 4 * size.rows * points * vectors
-    return with_stream(points * tile_cycles(target, tile, size), streamed_bytes) + transforms
+    products = points * tile_cycles(target, tile, size)
+    return with_stream(options, products, streamed_bytes) + transforms
 
 
 def depthwise_cycles(target: Target, width: int, pixels: int) -> float:

@@ -57,6 +57,12 @@ def circumstances(program: Program, options: Options) -> dict[str, Any]:
     }
 
 
+def with_constant_bytes(options: Options, program: Program) -> Options:
+    constants = (op.result for op in program.entry.walk() if op.opcode is OpCode.LOAD_CONST)
+    size = sum(x.const_value.nbytes for x in constants if x.const_value is not None)
+    return replace(options, constant_bytes=size)
+
+
 def signature(function: Function) -> str:
     """What a kernel computes, to tell it from one of the same name in another model."""
     ops = (op for part in stages_called(function) or [function] for op in live_ops(part))
@@ -93,7 +99,7 @@ def _likely_strides(tensor: Value) -> Shape:
 
 class _Planner:
     def __init__(self, program: Program, options: Options) -> None:
-        self.program, self.options = program, options
+        self.program, self.options = program, with_constant_bytes(options, program)
         self.here = circumstances(program, options)
         self.chosen: dict[Hashable, list[Record]] = {}
         self.passed_over: list[str] = []

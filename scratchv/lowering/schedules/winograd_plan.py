@@ -79,11 +79,13 @@ class Winograd(StagePlan):
         # Weights that cannot stay in L2 are read again for each block, so blocks must be large.
         resident = weight_bytes <= target.l2_bytes // 2
         room = target.l2_bytes // 4 if resident else target.l2_bytes * 3 // 4
+        if weight_bytes <= 2 * target.l1_bytes:  # so few that the patches matter more
+            room = target.l1_bytes
         fitting = room // (4 * points * tile.rows * (size.steps + tile.width))
         blocks = -(-tiles // max(fitting, 1 if resident else -(-16 // tile.rows)))
         streamed = weight_bytes * (1 if resident else 1 + (blocks - 1) / 3)  # again, from L3
         plan = cls(outputs, tile.rows, tile.vectors, min(-(-tiles // blocks), _MOST_BLOCK))
-        return winograd_cycles(target, sides, tile, size, channels, streamed), plan
+        return winograd_cycles(stage.kernel.options, sides, tile, size, channels, streamed), plan
 
     @classmethod
     def candidates(cls, stage: Stage) -> Iterator[Self]:
@@ -105,7 +107,7 @@ class Winograd(StagePlan):
         if not _is_large(op):
             return None
         cycles, plan = cls._ranked(stage)[0]
-        return plan if cycles < 0.9 * _direct_cycles(op, stage.kernel.target) else None
+        return plan if cycles < 0.9 * _direct_cycles(op, stage.kernel.options) else None
 
     def check(self, stage: Stage) -> None:
         op = _convolution(stage)
@@ -191,9 +193,9 @@ def _direct(op: Instruction) -> Extents:
     return size._replace(steps=size.steps * math.prod(_kernel(op)), scattered=True)
 
 
-def _direct_cycles(op: Instruction, target: Target) -> float:
-    size = _direct(op)
+def _direct_cycles(op: Instruction, options: Options) -> float:
+    size, target = _direct(op), options.target
     if dot := dot_product_for(op, target):
         size = size._replace(steps=-(-size.steps // dot.group))
     cycles = tile_cycles(target, ranked_tiles(target, _F32, size)[0], size)
-    return with_stream(cycles, 4 * size.columns * size.steps)
+    return with_stream(options, cycles, 4 * size.columns * size.steps)
