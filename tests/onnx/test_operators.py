@@ -294,6 +294,16 @@ def test_non_max_suppression(centred, limit, least):
     assert_compiles_once_and_matches(model, feed)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint64, np.float32])
+def test_integer_powers_wrap(dtype):
+    bases, counts = [3, -7, 2, -1, 0], [100, 67, 64, 127, 0]
+    model, feed = one_node("Pow", i64(*bases), np.array(counts, dtype))
+    expected = [
+        (base**count + 2**63) % 2**64 - 2**63 for base, count in zip(bases, counts, strict=True)
+    ]
+    assert scratchv.compile(model)(*feed.values()).tolist() == expected
+
+
 def test_group_normalization_before_opset_21_has_a_scale_for_each_group():
     scale, bias = floats(2), floats(2, seed=1)
     old, feed = one_node("GroupNormalization", IMAGE, scale, bias, opset=18, num_groups=2)

@@ -8,6 +8,7 @@ from functools import partial, reduce
 
 from scratchv.errors import ModelError
 from scratchv.frontends.common.division import check_divisor
+from scratchv.frontends.common.powers import integer_power
 from scratchv.frontends.common.sizes import broadcastable, common_shape, fit, fit_many
 from scratchv.frontends.onnx.node import Node
 from scratchv.frontends.onnx.registry import operator
@@ -211,16 +212,10 @@ def bit_shift(node: Node, x: Value, count: Value) -> Value:
     return node.build.op(opcode, *broadcastable(node.build, x, count))
 
 
-def _integer_power(build: IRBuilder, base: Value, exponent: Value) -> Value:
-    """By squaring. Past 63 only 0, 1 and -1 stay in range, so only the parity matters."""
-    exponent = build.cast(exponent, DataType.INT64)
-    count = build.min(build.abs(exponent), build.add(build.and_(exponent, 1), 62))
-    result, square = build.constant(1, base.dtype), base
-    for bit in range(6):
-        factor = build.select(build.ne(build.and_(count, 1 << bit), 0), square, 1)
-        result, square = build.mul(result, factor), build.mul(square, square)
-    fraction = build.and_(build.lt(exponent, 0), build.ne(build.abs(base), 1))
-    return build.select(fraction, 0, result)
+def _whole_power(build: IRBuilder, base: Value, exponent: Value) -> Value:
+    """A negative exponent gives a fraction, which is truncated."""
+    is_fraction = build.and_(build.lt(exponent, 0), build.ne(build.abs(base), 1))
+    return build.select(is_fraction, 0, integer_power(build, base, build.abs(exponent)))
 
 
 @operator("Pow", widen=True)
@@ -238,11 +233,12 @@ def power(node: Node, base: Value, exponent: Value) -> Value:
     if base.dtype.is_float:
         return build.pow(base, build.cast(exponent, base.dtype))
     if exponent.dtype.is_integer:
-        return _integer_power(build, base, exponent)
+        return _whole_power(build, base, exponent)
     real = build.cast(exponent, DataType.FLOAT64)
     # One unit short in the last place must not truncate a whole power to the integer below.
     nudged = build.mul(build.pow(build.cast(base, DataType.FLOAT64), real), 1 + 2**-48)
-    whole = _integer_power(build, base, exponent)
+    count = build.cast(build.clip(real, -(2**62), 2**62), DataType.INT64)  # a larger one is even
+    whole = _whole_power(build, base, count)
     return build.select(build.eq(build.floor(real), real), whole, build.cast(nudged, base.dtype))
 
 

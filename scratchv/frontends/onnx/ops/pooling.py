@@ -41,7 +41,7 @@ def _pool_window(node: Node, x: Value) -> tuple[list[int], WindowAttrs, list[Dim
 def _max_positions(
     node: Node, x: Value, best: Value, kernel: list[int], window: WindowAttrs
 ) -> Value:
-    """The offset in `x` of each window's first largest element."""
+    """The offset in `x` of each window's first largest element, or, as in PyTorch, its last NaN."""
     build, sizes, none = node.build, x.shape[2:], DataType.INT64.highest
 
     def find(batch: Dim, channel: Dim, *place: Dim) -> Value:
@@ -59,11 +59,13 @@ def _max_positions(
                 inside = build.and_(build.ge(position, 0), build.lt(position, build.index(size)))
                 hit = build.and_(hit, inside)
             offset = build.index(linearize([batch, channel, *source], x.shape))
-            return build.select(hit, build.cast(offset, DataType.INT64), none)
+            offset = build.cast(offset, DataType.INT64)
+            rank = build.select(build.ne(seen, seen), build.neg(offset), offset)
+            return build.select(hit, rank, none)
 
         return build.reduce_over("min", kernel, candidate)
 
-    offsets = build.compute(best.shape, find)
+    offsets = build.abs(build.compute(best.shape, find))
     return _column_major(node, offsets, sizes) if node.flag("storage_order") else offsets
 
 

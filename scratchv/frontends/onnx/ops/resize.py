@@ -197,7 +197,11 @@ def upsample(node: Node, x: Value, scales: Value | None = None) -> Value:
     return _resize(node, x, _from_scales(node, x, list(range(x.rank)), scales), "asymmetric")
 
 
-@operator("Resize", widen=True, note="Interpolated integers may differ from ONNX Runtime's by 1")
+@operator(
+    "Resize",
+    widen=True,
+    note="Integers may be a step from ONNX Runtime's, where its floats round badly",
+)
 def resize(
     node: Node,
     x: Value,

@@ -7,11 +7,11 @@ from functools import reduce
 
 from scratchv.frontends.common.division import check_divisor
 from scratchv.frontends.common.indexing import check_all
+from scratchv.frontends.common.powers import integer_power
 from scratchv.frontends.common.sizes import along, broadcastable
 from scratchv.frontends.tflite.node import Node
 from scratchv.frontends.tflite.operators.activation import activate
 from scratchv.frontends.tflite.registry import converts, converts_any
-from scratchv.ir.builder import IRBuilder
 from scratchv.ir.dtypes import DataType
 from scratchv.ir.opcodes import OpCode
 from scratchv.ir.types import Value
@@ -77,19 +77,7 @@ def power(node: Node) -> Value:
     if base.dtype.is_float:
         return build.pow(base, exponent)
     check_all(build, build.ge(exponent, 0), "an integer has a negative exponent")
-    return _integer_power(build, base, exponent)
-
-
-def _integer_power(build: IRBuilder, base: Value, exponent: Value) -> Value:
-    """By squaring, with a step for each bit that the exponent can have."""
-    fixed = exponent.const_value
-    bits = exponent.dtype.bits - 1 if fixed is None else int(fixed.max(initial=1)).bit_length()
-    result = build.constant(1, base.dtype)
-    for bit in range(bits):
-        has_bit = build.ne(build.and_(exponent, 1 << bit), 0)
-        result = build.select(has_bit, build.mul(result, base), result)
-        base = build.mul(base, base)
-    return result
+    return integer_power(build, base, exponent)
 
 
 @converts("RIGHT_SHIFT")

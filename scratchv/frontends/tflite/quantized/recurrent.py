@@ -47,7 +47,7 @@ def _dense(node: Node, x: Value, source: int, weights: int, bias: Value | None =
     return product(node.build, steps, matrix, bias)
 
 
-@converts_quantized("SVDF", note="The integer kernel ignores its fused activation")
+@converts_quantized("SVDF", note="Integers get no activation, as in TensorFlow Lite Micro")
 def svdf(node: Node) -> Value:
     build, dtype, memory = node.build, node.tensor(4).dtype, node.quantization(4)
     sums = _dense(node, node.input(0, rank=2), 0, 1)
