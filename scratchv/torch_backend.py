@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 
 from scratchv import api
 from scratchv.errors import InputError
+from scratchv.frontends.pytorch.decompositions.table import corrected_tracer
 from scratchv.frontends.pytorch.exporting import Export
 from scratchv.frontends.pytorch.splitting import SplitGraph
 from scratchv.frontends.pytorch.tensors import NO_GRADIENTS, as_array, as_tensor, require_dense_cpu
@@ -54,7 +55,8 @@ def backend(
 
     # AOTAutograd turns writes to inputs into outputs, and finds out whether gradients are needed.
     lower = aot_autograd(inference_compiler=for_inference, fw_compiler=lambda *_: _refuse_gradients)
-    return lower(graph, example_inputs)
+    with corrected_tracer():
+        return lower(graph, example_inputs)
 
 
 def _refuse_gradients(arguments: list[Any]) -> NoReturn:

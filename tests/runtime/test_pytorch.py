@@ -88,6 +88,18 @@ def test_what_the_exporter_lacks_or_gets_wrong():
     assert_close(ours.state_dict(), theirs.state_dict())
 
 
+def test_what_pytorchs_tracer_gets_wrong():
+    def function(x, target):
+        modes = "nearest", "bilinear"
+        resized = [functional.interpolate(x, scale_factor=(1.1, 2.1), mode=m) for m in modes]
+        return resized, functional.multi_margin_loss(x[0, 0], target, reduction="none")
+
+    x, target = torch.randn(1, 1, 5, 7), torch.arange(5)
+    x[0, 0, 1, 1], x[0, 0, 3, 5] = torch.inf, torch.nan
+    compiled = torch.compile(function, backend="scratchv")
+    assert_close(compiled(x, target), function(x, target), equal_nan=True)
+
+
 class Mistranslated(nn.Module):
     """Each of these comes out wrong, or not at all, from the exporter alone."""
 
@@ -105,7 +117,7 @@ class Mistranslated(nn.Module):
             "logaddexp": torch.logaddexp(x * 9, x),
             "logsigmoid": functional.logsigmoid(x * 9),
             "erfc": (x / 4).erfc(),
-            "sign": (x.sign(), x[:-1].signbit()),
+            "sign": (x.sign(), x.signbit(), (-x).signbit(), x.bfloat16().copysign(-1).signbit()),
             "float64": (wide * 0.1 == wide * torch.tensor(0.1, dtype=torch.float64)),
             "float16": plane.half() / 1e5,
             "trunc": large.div(-3, rounding_mode="trunc"),
@@ -124,6 +136,13 @@ class Mistranslated(nn.Module):
             "bilinear": resize(image, scale_factor=1.5, mode="bilinear"),
             "antialias": resize(image, scale_factor=0.7, mode="bilinear", antialias=True),
             "nearest": resize(torch.arange(78.0)[None, None] + x[0], 66),
+            "bytes": resize((image * 99).byte(), (3, 9), mode="bicubic"),
+            "pool": functional.max_pool1d(x.sqrt()[None], 5, return_indices=True),
+            "unique": x.sqrt().unique(return_counts=True),
+            "power": (large**70, 3 ** large.abs()),
+            "einsum": torch.einsum("ij->i", (plane * 2**29).int()),
+            "take": plane.take(index - 1)[None].squeeze((0, -1)).subtract(1.5),
+            "itself": index,
             "arange": torch.arange(0.1, 1.1),
             "hamming": torch.hamming_window(5),
             "multinomial": torch.multinomial(plane[0] ** 9, 7).sort().values,
@@ -189,6 +208,13 @@ def test_a_module_follows_sizes_branches_and_weights(exports):
         model(x.to("meta"))
 
 
+def test_a_module_follows_its_settings():
+    module, x = nn.Sequential(nn.LeakyReLU(0.1)), torch.tensor([-1.0, 2.0])
+    model = scratchv.compile(module, example_inputs=(x,))
+    module[0].negative_slope = 0.5
+    assert model(x).tolist() == [-0.5, 2]
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")  # the exporter, about its own code
 def test_exported_programs():
     module, x = nn.Linear(3, 2), torch.randn(5, 3)
@@ -224,6 +250,8 @@ def test_refusals():
         scratchv.compile("net.onnx", example_inputs=(x,))
     with pytest.raises(UnsupportedError, match=r"cannot export.*reduction dim"):
         scratchv.compile(nn.Linear(4, 4), example_inputs=x)
+    with pytest.raises(UnsupportedError, match=r"cannot export `y = x \* self.weight \* gain"):
+        scratchv.compile(Branching(), example_inputs=(x.T, 2))
     with pytest.raises(UnsupportedError, match=r"running_mean.*eval"):
         scratchv.compile(nn.BatchNorm1d(3), example_inputs=x)
 

@@ -7,6 +7,7 @@ import importlib.util
 import logging
 import re
 import threading
+import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,7 @@ Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]  # positional and keywo
 OpenAxes: TypeAlias = Mapping[int, Collection[int]]
 
 _NOISY_LOGS = ("torch.onnx", "torch._subclasses.fake_tensor", "onnx_ir", "onnxscript")
+_NOT_THE_USERS = (*torch.__path__, "<")  # its own files, and the code that it generates
 _EXPORTING = threading.RLock()  # PyTorch traces with global state
 
 
@@ -49,7 +51,7 @@ class Export:
         self.constant_names = list(program.constants)  # tensors that are only attributes
         self._open_axes = open_axes or {}
         with _exporter():
-            from scratchv.frontends.pytorch.floats import TRANSLATIONS  # needs onnxscript
+            from scratchv.frontends.pytorch.translations import TRANSLATIONS  # needs onnxscript
 
             outputs = _output_names(program, self.names)
             converted = torch.onnx.export(
@@ -61,7 +63,7 @@ class Export:
                 verbose=False,
             )
             assert converted is not None and converted.exported_program is not None
-            _tidy(converted.model)
+            _tidy(converted.model, self.names, outputs)
             # The exporter traces again as it decomposes, and may meet conditions of its own.
             stages = program, converted.exported_program
             self._guards = [_guards_of(stage, self.leaves) for stage in stages if self.places]
@@ -107,7 +109,7 @@ class Export:
         return None
 
 
-def _tidy(model: Any) -> None:
+def _tidy(model: Any, inputs: Sequence[str], outputs: Sequence[str]) -> None:
     """The exporter's optimiser, less its rewrites: they take `x + 1e-8` for `x`, and more."""
     from onnx_ir.passes import common
     from onnxscript import optimizer
@@ -116,6 +118,10 @@ def _tidy(model: Any) -> None:
     optimizer.fold_constants(model, onnx_shape_inference=True)
     optimizer.remove_unused_nodes(model)
     common.OutputFixPass()(model)
+    # An input that is also an output has had only one name.
+    for values, names in (model.graph.inputs, inputs), (model.graph.outputs, outputs):
+        for value, name in zip(values, names, strict=False):
+            value.name = name
     common.NameFixPass()(model)
 
 
@@ -201,18 +207,25 @@ def _exporter() -> Iterator[None]:
         except ScratchVError:
             raise
         except Exception as error:
-            cause: BaseException = error
-            what = "this"
-            while cause.__cause__:
-                if node := re.search(
-                    r"translating node .*?target=torch\.ops\.([\w.]+)", str(cause)
-                ):
-                    what = node[1]
-                cause = cause.__cause__
-            summary = str(cause).strip().partition("\n")[0]
-            raise UnsupportedError(
-                f"PyTorch cannot export {what} to ONNX: {type(cause).__name__}: {summary}"
-            ) from error
+            raise _refusal(error) from error
         finally:
             for log, level in levels.items():
                 log.setLevel(level)
+
+
+def _refusal(error: BaseException) -> UnsupportedError:
+    """Names the operator that could not be translated, or the line that could not be traced."""
+    lines = [
+        f"`{frame.line}`"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.name == "forward" and frame.line and not frame.filename.startswith(_NOT_THE_USERS)
+    ]
+    what = lines[-1] if lines else "this"
+    while error.__cause__:
+        if node := re.search(r"translating node .*?target=torch\.ops\.([\w.]+)", str(error)):
+            what = node[1]
+        error = error.__cause__
+    summary = str(error).strip().partition("\n")[0]
+    return UnsupportedError(
+        f"PyTorch cannot export {what} to ONNX: {type(error).__name__}: {summary}"
+    )

@@ -21,6 +21,7 @@ from scratchv.ir.dtypes import Array
 from scratchv.ir.interface import Port, named_arrays, wrong_shape
 
 _KEPT_VARIANTS = 8
+_SETTINGS = frozenset({bool, int, float, str})  # attributes that tracing takes for constants
 _NEED_ONNX = "need an ONNX model: pass what torch.onnx.export returns"
 
 
@@ -189,7 +190,7 @@ def _attribute(owner: Any, path: str) -> Any:
 
 def _state_of(module: torch.nn.Module, state: list[Hashable]) -> list[Hashable]:
     """Several times faster than `Module.parameters` and its kin."""
-    state.append((id(type(module)), module.training))
+    state += id(type(module)), *[x for x in vars(module).values() if type(x) in _SETTINGS]
     for tensors in (module._parameters, module._buffers):
         state += [fingerprint(tensor) for tensor in tensors.values() if tensor is not None]
     for child in module._modules.values():

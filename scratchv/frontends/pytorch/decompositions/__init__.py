@@ -16,10 +16,13 @@ from scratchv.frontends.pytorch.decompositions import (  # noqa: F401 (they fill
     attention,
     images,
     indexing,
+    losses,
     reductions,
+    resizing,
+    sampling,
 )
 from scratchv.frontends.pytorch.decompositions.doubles import DOUBLE_RULES
-from scratchv.frontends.pytorch.decompositions.table import RULES, Rule
+from scratchv.frontends.pytorch.decompositions.table import RULES, Rule, corrected_tracer
 
 
 def with_corrections(program: ExportedProgram) -> ExportedProgram:
@@ -29,7 +32,8 @@ def with_corrections(program: ExportedProgram) -> ExportedProgram:
         rules = dict(theirs)
         for ours in RULES, DOUBLE_RULES:
             rules |= {op: _either(rule, rules.get(op)) for op, rule in ours.items()}
-        decomposed: ExportedProgram = program.run_decompositions(rules)
+        with corrected_tracer():
+            decomposed: ExportedProgram = program.run_decompositions(rules)
         for module in decomposed.graph_module.modules():
             if isinstance(module, GraphModule):
                 _round_sizes_down(module)

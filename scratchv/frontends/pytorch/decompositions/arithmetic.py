@@ -18,10 +18,13 @@ from scratchv.frontends.pytorch.decompositions.table import (
 )
 
 _ERFC_TAIL, _ERFC_TERMS = 3, 20  # from there on, so many terms of the fraction give 11 digits
+_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 # The exporter's overflow, or lose a NaN.
 use_pytorch_rules(aten.logaddexp.default, aten.logaddexp2.default, aten.logit.default)
 use_pytorch_rules(aten.xlogy.Tensor, aten.heaviside.default)
+# It brings no two types together for these other names.
+use_pytorch_rules(aten.divide.Tensor, aten.multiply.Tensor, aten.subtract.Tensor)
 
 
 def _promoted(x: Any, y: Any) -> tuple[Tensor, Tensor, torch.dtype]:
@@ -191,14 +194,18 @@ def _erfcx_tail(x: Tensor) -> Tensor:
 
 @replaces(aten.signbit.default)
 def _has_minus(x: Tensor) -> Tensor:
-    """Tells -0 from 0. ONNX has no way to read the sign of a NaN."""
-    return (x < 0) | (1 / x < 0)
+    """Reads the bit, which -0 and a NaN have too."""
+    return x.view(_INTEGER_OF_SIZE[x.itemsize]) < 0 if x.is_floating_point() else x < 0
 
 
 @replaces(aten.copysign.Tensor, aten.copysign.Scalar)
 def _copysign(x: Tensor, y: Any) -> Tensor:
-    x, y, dtype = _promoted(x / 1, y)
-    return torch.where(_has_minus(y), -x.abs(), x.abs()).to(dtype)
+    """On the bits, as arithmetic need not keep the sign of a NaN."""
+    dtype = torch.result_type(x / 1, y)
+    integer = _INTEGER_OF_SIZE[dtype.itemsize]
+    bits, limits = x.to(dtype).view(integer), torch.iinfo(integer)
+    is_negative = _has_minus(y if torch.is_tensor(y) else torch.scalar_tensor(y))
+    return torch.where(is_negative, bits | limits.min, bits & limits.max).view(dtype)
 
 
 @replaces(aten.sign.default)
@@ -232,6 +239,16 @@ def _angle(x: Tensor) -> Tensor:
     return torch.where(x != x, x, (x < 0).to(x.dtype) * math.pi)
 
 
+@replaces(aten.lerp.Tensor, aten.lerp.Scalar)
+def _lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
+    """From the nearer end."""
+    x, y, dtype = _promoted(start, end)
+    weight = _promoted(x, weight)[1]
+    is_early = weight.abs() < 0.5
+    slope = torch.where(is_early, weight, weight - 1)
+    return (slope * (y - x) + torch.where(is_early, x, y)).to(dtype)
+
+
 # The exporter looks for an infinity in float32, where a large float64 is one.
 replaces(aten.isinf.default)(lambda x: (x == math.inf) | (x == -math.inf))
 replaces(aten.isposinf.default)(lambda x: x == math.inf)
@@ -260,6 +277,32 @@ def _fractional_range(start: Any, end: Any, step: Any = 1, **options: Any) -> An
     if not has_fraction or not dtype.is_floating_point:
         return NotImplemented
     return (torch.arange(math.ceil((end - start) / step)).double() * step + start).to(dtype)
+
+
+@replaces(aten.linspace.default)
+def _spaced_integers(start: Any, end: Any, count: int, **options: Any) -> Any:
+    """In float64, and from the nearer end."""
+    dtype = options.get("dtype")
+    if dtype is None or dtype.is_floating_point or dtype.is_complex:
+        return NotImplemented
+    ends = map(torch.sym_int, (start, end))
+    first, last = (torch.scalar_tensor(x, dtype=dtype) for x in ends)
+    places, gaps = torch.arange(count), torch.scalar_tensor(count - 1, dtype=torch.int64)
+    step, is_early = (last.double() - first.double()) / gaps, 2 * places < gaps
+    origin = torch.where(is_early, first, last).double()
+    steps = torch.where(is_early, places, places - gaps).double()
+    return torch.where(gaps == 0, first, fused_multiply_add(step, steps, origin).to(dtype))
+
+
+def fused_multiply_add(x: Tensor, short: Tensor, addend: Tensor | float) -> Tensor:
+    """With one rounding, as PyTorch's kernels have it on most CPUs. `short` has up to 24 bits."""
+    if x.dtype is not torch.float64:
+        return (x.double() * short.double() + addend).to(x.dtype)
+    leading = x.float().double()  # so that both products are exact
+    rough = leading * short + addend
+    added = rough - addend
+    lost = (addend - (rough - added)) + (leading * short - added)
+    return torch.where(leading.isinf(), x * short, rough + (lost + (x - leading) * short))
 
 
 def _cosine_window(

@@ -16,6 +16,8 @@ from scratchv.frontends.pytorch.decompositions.table import (
     use_pytorch_rules,
 )
 
+_SUM, _MEAN, _MAXIMUM = range(3)  # of a bag
+
 # The exporter's ends at 0 for a negative start.
 use_pytorch_rules(aten.narrow.default)
 # Its loops over a list have no types. `hstack` and its kin come to these.
@@ -35,6 +37,15 @@ def _copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Any:
 @replaces(aten.squeeze.dim)
 def _squeeze(x: Tensor, axis: int) -> Any:
     return aten.alias(x) if x.ndim and x.shape[axis] != 1 else NotImplemented
+
+
+@replaces(aten.squeeze.dims)
+def _squeeze_several(x: Tensor, axes: list[int]) -> Any:
+    dropped = {axis % x.ndim for axis in axes if x.ndim and x.shape[axis] == 1}
+    return x.view([size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+replaces(aten.take.default)(lambda x, places: aten.index(x.flatten(), [places]))
 
 
 @replaces(aten.chunk.default)
@@ -115,6 +126,12 @@ def _masked_select(x: Tensor, mask: Tensor) -> Any:
     return x.flatten().index_select(0, mask.flatten().nonzero()[:, 0])
 
 
+@replaces(aten.nonzero.default)
+def _nonzero_scalar(x: Tensor) -> Any:
+    """The exporter gives it one coordinate."""
+    return NotImplemented if x.ndim else x[None].nonzero()[:, :0]
+
+
 def _trimmed(source: Tensor, index: Tensor) -> Tensor:
     """PyTorch lets a scatter's source be larger than its index."""
     for axis, size in enumerate(index.shape[: source.ndim]):
@@ -144,3 +161,42 @@ def _scatter_reduce(
     total = (x if include_self else x.masked_fill(hits > 0, 0)).scatter_add(axis, index, source)
     count = (hits + include_self).clamp(min=1)
     return total / count if x.is_floating_point() else (total // count).to(x.dtype)
+
+
+@replaces_each(aten.embedding_bag.default, aten.embedding_bag.padding_idx)
+@replaces_each(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
+def _bags(
+    op: Any,
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_gradients: bool = False,
+    mode: int = _SUM,
+    sparse: bool = False,
+    weights: Tensor | None = None,
+    has_end: bool = False,
+    padding: int | None = None,
+) -> tuple[Tensor, ...]:
+    """A maximum passes over a NaN, unless the bag starts with it."""
+    count, length = offsets.shape[0] - has_end, indices.shape[0]
+    starts = offsets[:count].long()
+    bags = starts.new_zeros(length + 1).index_add(0, starts, torch.ones_like(starts))
+    bags = bags.cumsum(0)[:length] - 1
+    if padding is not None:  # its rows go to a spare bag
+        padding += len(table) if padding < 0 and op is aten.embedding_bag.padding_idx else 0
+        bags = torch.where(indices == padding, count, bags)
+    rows = table.index_select(0, indices).to(torch.promote_types(table.dtype, torch.float32))
+    rows = rows if weights is None else rows * weights[:, None]
+    sizes = bags.new_zeros(count + 1).index_add(0, bags, torch.ones_like(bags))
+    result = rows.new_zeros(count + 1, table.shape[1])
+    if mode == _MAXIMUM:
+        places = torch.arange(length)
+        firsts = torch.full_like(sizes, length).scatter_reduce(0, bags, places, "amin")
+        rows = torch.where((rows != rows) & (firsts[bags] != places)[:, None], -torch.inf, rows)
+        spread = bags[:, None].expand_as(rows)
+        result = result.scatter_reduce(0, spread, rows, "amax", include_self=False)
+    else:
+        result = result.index_add(0, bags, rows)
+        result = result if mode == _SUM else result / sizes.clamp(min=1)[:, None]
+    # The other three results serve only gradients.
+    return result[:count].to(table.dtype), *(indices.new_empty(0) for _ in range(3))

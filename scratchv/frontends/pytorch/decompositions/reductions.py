@@ -7,18 +7,43 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 from scratchv.frontends.pytorch.decompositions.table import (
     aten,
+    pytorch_rules,
     replaces,
     replaces_each,
-    use_pytorch_rules,
 )
 
-# The exporter gives a batch norm in training mode the stored statistics, and not the batch's.
-use_pytorch_rules(aten._native_batch_norm_legit_functional.default)
-# It ignores `label_smoothing`, and takes no probabilities as targets.
-use_pytorch_rules(aten.cross_entropy_loss.default)
+_FIRST_NAN = 0x7FF8 << 48  # as the bits of a float64
+(_EINSUM,) = pytorch_rules(aten.einsum.default).values()
+
+
+@replaces(aten._native_batch_norm_legit_functional.default)
+def _batch_norm(*args: Any) -> Any:
+    """In training mode, the exporter gives it the stored statistics, and not the batch's."""
+    x, _, _, stored, _, is_training, momentum, _ = args
+    theirs = decomposition_table[aten._native_batch_norm_legit_functional.default]
+    *others, running, variance = theirs(*args)
+    if is_training:  # its mean is a plain one, which keeps an infinity
+        mean = x.mean([0, *range(2, x.ndim)], dtype=torch.promote_types(x.dtype, torch.float32))
+        running = (momentum * mean + (1 - momentum) * stored).to(stored.dtype)
+    return *others, running, variance
+
+
+@replaces_each(aten.var_mean.correction, aten.std_mean.correction)
+def _spread_and_mean(op: Any, x: Tensor, axes: Any = None, **options: Any) -> Any:
+    """PyTorch updates this mean value by value, so an infinity is a NaN unless it comes last."""
+    if x.is_complex() or not x.ndim or x.numel() == 0:
+        return NotImplemented
+    axes, keep = axes or list(range(x.ndim)), options.get("keepdim", False)
+    zeros = last = x - x  # or NaNs
+    for axis in axes:
+        last = last.narrow(axis, -1, 1)
+    is_spoilt = (zeros != 0).sum(axes, keep) > (last != 0).sum(axes, keep)
+    spread = (aten.var if op is aten.var_mean.correction else aten.std).correction
+    return spread(x, axes, **options), torch.where(is_spoilt, torch.nan, x.mean(axes, keep))
 
 
 @replaces_each(aten.softmax.int, aten.log_softmax.int)
@@ -31,6 +56,14 @@ def _cast_before_softmax(op: Any, x: Tensor, axis: int, dtype: torch.dtype | Non
 def _cast_before_reducing(op: Any, x: Tensor, *args: Any, dtype: torch.dtype | None = None) -> Any:
     dtype = dtype or (x.dtype if x.is_floating_point() or x.is_complex() else torch.int64)
     return NotImplemented if dtype == x.dtype else op(x.to(dtype), *args, dtype=dtype)
+
+
+@replaces(aten.einsum.default)
+def _integer_einsum(equation: str, operands: list[Tensor], **options: Any) -> Any:
+    """Where PyTorch only sums, it widens integers."""
+    if operands[0].is_floating_point() or operands[0].is_complex():
+        return NotImplemented
+    return _EINSUM(equation, operands, **options)
 
 
 @replaces_each(aten.argmax.default, aten.argmin.default)
@@ -136,8 +169,20 @@ def _ranked(x: Tensor, rank: Tensor, axis: int, keep: bool) -> tuple[Tensor, ...
     if not x.ndim:
         return x.clone(), torch.zeros_like(rank)
     rank = rank.expand_as(x.narrow(axis, 0, 1))
-    found = (part.gather(axis, rank) for part in x.sort(axis))
+    found = (part.gather(axis, rank) for part in x.sort(dim=axis, stable=True))
     return tuple(part if keep else part.squeeze(axis) for part in found)
+
+
+@replaces_each(aten._unique.default, aten._unique2.default, aten.unique_dim.default)
+def _unique_floats(op: Any, x: Tensor, *args: Any, **options: Any) -> Any:
+    """ONNX merges NaNs. So this works on integers in the floats' order, with one for each NaN."""
+    if not x.is_floating_point():
+        return NotImplemented
+    bits = x.double().abs().view(torch.int64)
+    nans = _FIRST_NAN + torch.arange(x.numel()).view(x.shape)
+    keys, *others = op(torch.where(x != x, nans, torch.where(x < 0, -bits, bits)), *args, **options)
+    values = keys.abs().view(torch.float64)
+    return torch.where(keys < 0, -values, values).to(x.dtype), *others
 
 
 @replaces(aten._cdist_forward.default)
@@ -146,7 +191,7 @@ def _distances(x: Tensor, y: Tensor, order: float, _: int | None) -> Any:
 
 
 @replaces(aten.searchsorted.Tensor)
-def _count_smaller(
+def _search(
     ordered: Tensor,
     x: Tensor,
     *,
@@ -155,7 +200,24 @@ def _count_smaller(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """A count needs no order, and so no `sorter`."""
-    rows, x = ordered.unsqueeze(-2) if ordered.ndim > 1 else ordered, x.unsqueeze(-1)
-    follows = rows > x if right or side == "right" else rows >= x
-    return (~follows).sum(-1).to(torch.int32 if out_int32 else torch.int64)
+    """PyTorch's own bisection, which decides the answer if the sequence holds a NaN."""
+    ordered = ordered if sorter is None else ordered.gather(-1, sorter)
+    wanted, length = x if ordered.ndim > 1 else x.flatten(), ordered.shape[-1]
+    start = torch.zeros_like(wanted, dtype=torch.int64)
+    end, span = start + length, 1
+    while span <= length:
+        middle = (start + end).div(2, rounding_mode="trunc")
+        found = ordered.gather(-1, torch.minimum(middle, end - 1).clamp(min=0))
+        follows = (found > wanted if right or side == "right" else found >= wanted) | (start == end)
+        start, end = torch.where(follows, start, middle + 1), torch.where(follows, middle, end)
+        span *= 2
+    return start.view(x.shape).to(torch.int32 if out_int32 else torch.int64)
+
+
+@replaces(aten.searchsorted.Scalar)
+def _search_number(ordered: Tensor, x: Any, **options: Any) -> Tensor:
+    return _search(ordered, torch.scalar_tensor(x, dtype=torch.result_type(ordered, x)), **options)
+
+
+replaces(aten.bucketize.Tensor)(lambda x, ordered, **options: _search(ordered, x, **options))
+replaces(aten.bucketize.Scalar)(lambda x, ordered, **options: _search_number(ordered, x, **options))

@@ -1,4 +1,4 @@
-"""Translations of Python's floats, which are float64. The exporter's round them to float32."""
+"""Translations that the exporter lacks, and of Python's floats, which it rounds to float32."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from onnxscript import ir
 from onnxscript import opset18 as op
 from onnxscript.function_libs.torch_lib.ops.core import aten_scalar_tensor
+from torch.onnx._internal.exporter._torchlib.ops.hop import call_op
+
+from scratchv.frontends.pytorch.constants import from_digits
 
 _FLOAT, _DOUBLE, _INT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64
 _EXACT = "scratchv.exact"  # in a value's notes: how to compute it in float64
@@ -47,9 +51,22 @@ def _arithmetic(name: str) -> Callable[..., Any]:
     return translate
 
 
+def _same_bits(x: Any, dtype: int) -> Any:
+    """ScratchV takes this operator in the exporter's older opset too."""
+    return call_op("BitCast", x, to=dtype)[0]
+
+
+def _constant(digits: str, shape: list[int], dtype: int) -> Any:
+    values = np.frombuffer(bytes.fromhex(digits), ir.DataType(dtype).numpy())
+    constant: Any = ir.tensor(values.reshape(shape))
+    return op.Constant(value=constant)
+
+
 # In float32, `int(90 * 0.7)` is 63 and not 62, and a tensor would get another shape.
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.scalar_tensor.default: _scalar_tensor,
+    torch.ops.aten.view.dtype: _same_bits,
+    from_digits._opoverload: _constant,
     torch.sym_float: _size_as_float,
     operator.add: _arithmetic("Add"),
     operator.sub: _arithmetic("Sub"),
