@@ -6,6 +6,7 @@ import json
 
 import pytest
 
+import scratchv
 from tests.test_project import PACKAGE, python
 
 
@@ -88,3 +89,11 @@ def test_each_table_is_whole_when_it_is_first_seen():
 )
 def test_a_fresh_process_knows_the_compilers_passes(code, said):
     assert said in python("-c", f"from scratchv.ir import *\nfrom scratchv.passes import *\n{code}")
+
+
+@pytest.mark.parametrize("package", [scratchv, scratchv.ir])
+def test_lazy_names_behave_as_any_other(package):
+    assert set(package.__all__) <= set(dir(package))
+    assert all(getattr(package, name) for name in package.__all__)
+    with pytest.raises(AttributeError, match="no attribute 'absent'"):
+        _ = package.absent

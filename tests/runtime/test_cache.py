@@ -241,6 +241,6 @@ def test_a_hit_imports_neither_protobuf_nor_the_compiler(folder, tmp_path):
         import sys, scratchv, scratchv.driver
         scratchv.driver.compiler_digest = lambda: b"this compiler"
         scratchv.compile({str(path)!r})([[0.0] * 8])
-        slow = "google.protobuf", "ml_dtypes", "scratchv.pipeline"
+        slow = "google.protobuf", "ml_dtypes", "scratchv.pipeline", "scratchv.ir.ops"
         print({{name in sys.modules for name in slow}})"""
     assert [python("-c", code).strip() for _ in range(2)] == ["{True}", "{False}"]

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from scratchv.errors import InputError, ModelError, ScratchVError
 from scratchv.ir.checks.verifier import verify
+from scratchv.ir.formats import MAGIC
 from scratchv.ir.formats.parser import parse
-from scratchv.ir.formats.serializer import MAGIC, IRSerializer
+from scratchv.ir.formats.serializer import IRSerializer
 from scratchv.ir.printer import IRPrinter
 from scratchv.ir.types import Program
 from scratchv.support.text import decode_text
