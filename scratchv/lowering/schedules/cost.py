@@ -31,14 +31,27 @@ _CACHED_BYTES_PER_CYCLE = 18  # of weights that stay in or next to L2 from one r
 _MULTIPLY_ADD_LATENCY = 4
 _LOOP_INSTRUCTIONS = 4
 _EPILOGUE_INSTRUCTIONS = 10
-# From `tune`: a high, narrow tile beats a low, wide one once its panel leaves L1, and with few
-# steps a small tile beats a large one, whose stores the next tile's arithmetic cannot hide.
-_STALL_PER_L2_BYTE = 1 / 320
-_HIDDEN_STORES = 16
 _SPILLED_TOTALS = 1.12
 _DECODING_REGISTERS = 4
 _MOST_ROWS = 14
 _MOST_SCATTERED_ROWS = 8  # each takes a general register for its address
+
+
+class _Core(NamedTuple):
+    """Where `tune` finds cores to differ."""
+
+    load_cycles: float  # what a load takes from the arithmetic
+    stall_per_l2_byte: float  # makes a tile high and narrow once its panel leaves L1
+    hidden_stores: int  # by the next tile's arithmetic; with few steps, more make a tile too large
+
+
+_USUAL_CORE = _Core(0.08, 1 / 320, 16)  # as measured on Zen 5
+_INTEL_CORE = _Core(0.16, 1 / 1000, 32)  # on Ice Lake, which issues fewer instructions a cycle
+
+
+def _core(target: Target) -> _Core:
+    is_intel = target.has("avx512f") and not target.cpu.startswith("znver")
+    return _INTEL_CORE if is_intel else _USUAL_CORE
 
 
 def typical(dim: Dim) -> int:
@@ -65,7 +78,7 @@ def _step_cycles(target: Target, rows: int, vectors: int) -> float:
         vectors * target.vector_bytes / _L2_BYTES_PER_CYCLE,
         _MULTIPLY_ADD_LATENCY,
     )
-    return busiest + 0.08 * loads + 0.3  # units never overlap perfectly
+    return busiest + _core(target).load_cycles * loads + 0.3  # units never overlap perfectly
 
 
 def _tile_instructions(target: Target, tile: Tile, size: Extents) -> float:
@@ -93,15 +106,16 @@ def tile_cycles(target: Target, tile: Tile, size: Extents) -> float:
     if not target.has_caches:
         return _tile_instructions(target, tile, size)
     panels, rest = divmod(-(-size.columns // tile.lanes), tile.vectors)
+    core = _core(target)
 
     def one(vectors: int) -> float:
         step_bytes, sums = vectors * target.vector_bytes, tile.rows * vectors
         step = _step_cycles(target, tile.rows, vectors)
         if size.steps * step_bytes > target.l1_bytes // 2:
-            step += step_bytes * _STALL_PER_L2_BYTE
+            step += step_bytes * core.stall_per_l2_byte
         if size.totals and not holds_totals(target, tile):
             step *= _SPILLED_TOTALS
-        late_stores = max(sums - _HIDDEN_STORES, 0) * bool(target.vector_bytes)
+        late_stores = max(sums - core.hidden_stores, 0) * bool(target.vector_bytes)
         return size.steps * step + sums + 4 * late_stores + 20
 
     # A narrower last panel is a second copy of the code, so it must earn its compile time.
