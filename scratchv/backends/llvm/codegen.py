@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import llvmlite.binding as llvm
 
@@ -75,7 +75,7 @@ def generate(
     with (
         machine,
         llvm.create_context() as context,
-        llvm.parse_assembly(text, context) as module,
+        _parse(text, context) as module,
     ):
         module.triple, module.data_layout = settings.triple, str(machine.target_data)
         module.verify()  # LLVM aborts the process on bad IR
@@ -90,15 +90,26 @@ def generate(
         return str(module).encode()
 
 
-def _emit_object(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
-    """`machine.emit_object`, less the lock that llvmlite puts around every call.
+def _unlocked(name: str) -> Any:
+    """One of llvmlite's C functions, less the lock that it puts around every call.
 
-    LLVM needs none between threads that have their own context and machine, and this one call is
+    LLVM needs none between threads that have their own context and machine, and two such calls are
     half of a compilation's time. `_cfn` is private, so the requirement is for one minor version.
     """
+    return getattr(llvm.ffi.lib, f"LLVMPY_{name}")._cfn
+
+
+def _parse(text: str, context: llvm.ContextRef) -> llvm.ModuleRef:
+    with llvm.ffi.OutputString() as error:
+        if not (module := _unlocked("ParseAssembly")(context, text.encode(), error)):
+            raise RuntimeError(str(error))
+    return llvm.ModuleRef(module, context)
+
+
+def _emit_object(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
     lib = llvm.ffi.lib
     with llvm.ffi.OutputString() as error:
-        if not (buffer := lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)):
+        if not (buffer := _unlocked("TargetMachineEmitToMemory")(machine, module, 1, error)):
             raise RuntimeError(str(error))
     try:
         return ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))

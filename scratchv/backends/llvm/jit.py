@@ -10,6 +10,7 @@ Ordinary code reaches only 2 GiB on x86-64, and calls only 128 MiB on Arm. It is
 
 from __future__ import annotations
 
+import itertools
 import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -31,11 +32,18 @@ HAS_JITLINK = sys.platform != "win32"
 def loadable_objects(
     texts: Sequence[str], target: Target, on_busy: Callable[[], None] | None = None
 ) -> tuple[bytes, ...]:
-    """Object files that a `Library` on the target's system can link. Each gets a thread."""
-    settings, objects = _loadable_settings(target), [b""] * len(texts)
+    """Object files that a `Library` on the target's system can link. Each gets a thread.
+
+    `on_busy` is called once none of the threads needs Python's lock for a while.
+    """
+    settings, objects, busy = _loadable_settings(target), [b""] * len(texts), itertools.count(1)
+
+    def count_busy() -> None:
+        if next(busy) == len(texts) and on_busy:
+            on_busy()
 
     def generate(number: int) -> None:
-        objects[number] = codegen.generate("object", texts[number], settings, on_busy)
+        objects[number] = codegen.generate("object", texts[number], settings, count_busy)
 
     codegen.initialize()
     with in_this_process(settings), ExitStack() as others:
