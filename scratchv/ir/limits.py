@@ -21,7 +21,8 @@ def check_tensor_size(dtype: DataType, shape: Sequence[Dim], what: str = "a tens
         raise UnsupportedError(f"{what} has {len(shape)} dimensions; the limit is {MAX_RANK}")
     size = dtype.bytes
     for dim in shape:
-        size *= max(dim, 1) if isinstance(dim, int) else 1
+        if isinstance(dim, int) and dim > 1:
+            size *= dim
     if size > MAX_TENSOR_BYTES:
         raise UnsupportedError(
             f"{what} of type {dtype}{format_shape(shape)} needs {size >> 30:,} GiB; "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -219,9 +220,11 @@ class Instruction:
 
     @property
     def result(self) -> Value:
-        if len(self.results) != 1:
-            raise IRError(f"`{self}` has {len(self.results)} results, not one")
-        return self.results[0]
+        try:
+            (result,) = self.results
+        except ValueError:
+            raise IRError(f"`{self}` has {len(self.results)} results, not one") from None
+        return result
 
     @property
     def origin(self) -> str:
@@ -496,8 +499,7 @@ class Function:
         return f"%{self._counter}"
 
     def walk(self) -> Iterator[Instruction]:
-        for block in list(self._blocks):
-            yield from block.walk()
+        return chain.from_iterable([block.walk() for block in self._blocks])
 
 
 class Program:

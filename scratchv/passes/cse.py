@@ -73,6 +73,8 @@ def _attributes(op: Instruction) -> Hashable:
         small = array.nbytes <= _SMALL_CONSTANT_BYTES
         content = array.tobytes() if small else (array.ctypes.data, array.strides)
         return attrs["dtype"], attrs["buffer"], array.shape, content
+    if not attrs:
+        return None
     # As text, a float tells 0.0 from -0.0.
     return frozenset((k, repr(v) if type(v) is float else v) for k, v in attrs.items())
 

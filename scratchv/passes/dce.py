@@ -77,27 +77,31 @@ def _mark(
     unused = {value: channel for channel in channels for value in channel.receivers}
     senders = {sender for channel in channels for sender in channel.senders}
     live: set[Instruction] = set()
-    needed_values: list[Value] = []
     needed = [
         op
         for op in instructions
         if op.opcode in _LEAVES_BLOCK or (OPS[op.opcode].effects and op.opcode is not OpCode.LABEL)
     ]
-    while needed or needed_values:
-        if needed_values:
-            value = needed_values.pop()
+    while needed:
+        if (op := needed.pop()) in live:
+            continue
+        live.add(op)
+        if senders:
+            needed_values = [v for k, v in enumerate(op.operands) if (op, k) not in senders]
+        else:
+            needed_values = list(op.operands)
+        for value in needed_values:  # which grows
             if value.instruction is not None:
                 needed.append(value.instruction)
-            if channel := unused.get(value):
+            if value in unused:
+                channel = unused[value]
                 for receiver in channel.receivers:
                     del unused[receiver]
-                needed_values += [op.operands[k] for op, k in channel.senders]
-        elif (op := needed.pop()) not in live:
-            live.add(op)
-            needed_values += [v for k, v in enumerate(op.operands) if (op, k) not in senders]
-            needed += [region.last for region in op.regions]
-            if owner := op.owner:
-                needed.append(owner)
+                needed_values += [sender.operands[k] for sender, k in channel.senders]
+        for region in op.regions:
+            needed.append(region.last)
+        if owner := op.owner:
+            needed.append(owner)
     return live, [channel for channel in channels if channel.receivers[0] in unused]
 
 

@@ -26,8 +26,8 @@ def uniform_value(value: Value) -> Any:
     if array is None or value.is_buffer or not array.size:
         return None
     if array.size > 1:
-        bits = without_repeats(array).view(f"u{array.itemsize}")
-        if bits.item(0) != bits.item(-1) or (bits != bits.item(0)).any():
+        bits = array.view(f"u{array.itemsize}")
+        if bits.item(0) != bits.item(-1) or (without_repeats(bits) != bits.item(0)).any():
             return None
     return array.item(0)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeAlias
 
 from scratchv.ir import Function, Instruction, IRBuilder, OpCode, Value
@@ -100,18 +101,17 @@ def apply_patterns(
     if max_iterations < 1:
         raise PassError(f"max-iterations must be at least 1, not {max_iterations}")
     rules = list(patterns)
-    by_root: dict[OpCode, list[Pattern]] = {}
-    work, build = _Worklist(function.walk()), IRBuilder(fold=True)
-    budget = max_iterations * len(work.queue)
+    by_root = cache(lambda opcode: [r for r in rules if opcode in r.roots or not r.roots])
+    instructions = list(function.walk())
+    work = _Worklist(op for op in instructions if by_root(op.opcode))
+    build, budget = IRBuilder(fold=True), max_iterations * len(instructions)
     fired: list[Pattern] = []
     while work.queue:
         op = work.queue.popleft()
         work.queued.discard(op)
         if op.block is None or op.previous is None:  # erased, or a label
             continue
-        if op.opcode not in by_root:
-            by_root[op.opcode] = [r for r in rules if op.opcode in r.roots or not r.roots]
-        rule = _rewrite(op, by_root[op.opcode], build, work)
+        rule = _rewrite(op, by_root(op.opcode), build, work)
         if rule is not None:
             fired.append(rule)
             if len(fired) > budget:

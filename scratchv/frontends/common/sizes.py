@@ -249,10 +249,12 @@ def matmul(build: IRBuilder, a: Value, b: Value) -> Value:
     left = build.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     right = build.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
     (rows, depth), (inner, columns) = left.shape[-2:], right.shape[-2:]
-    message = f"{a.type} has {depth} columns, but {b.type} has {inner} rows"
-    depth = equal_size(build, depth, inner, message)
+    if depth != inner:
+        message = f"{a.type} has {depth} columns, but {b.type} has {inner} rows"
+        depth = equal_size(build, depth, inner, message)
+        left, right = build.narrow(left, -1, 0, depth), build.narrow(right, -2, 0, depth)
     batch = common_shape(left.shape[:-2], right.shape[:-2])
-    left = fit(build, build.narrow(left, -1, 0, depth), (*batch, rows, depth))
-    right = fit(build, build.narrow(right, -2, 0, depth), (*batch, depth, columns))
+    left = fit(build, left, (*batch, rows, depth))
+    right = fit(build, right, (*batch, depth, columns))
     kept = (*batch, *([rows] if a.rank > 1 else []), *([columns] if b.rank > 1 else []))
     return build.reshape(build.matmul(left, right), kept)

@@ -22,7 +22,9 @@ def describe(node: NodeProto) -> str:
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
+    if not (attributes := node.attribute):  # starting a loop over a protobuf list is slow
+        return []
+    return [attribute.g for attribute in attributes if attribute.type == AttributeProto.GRAPH]
 
 
 def check_nesting(depth: int) -> None:
@@ -54,8 +56,12 @@ def stored_names(graph: GraphProto) -> set[str]:
 
 
 def names_read(node: NodeProto) -> list[str]:
-    """A node's inputs, and the outer tensors that its subgraphs capture."""
-    names = [name for name in node.input if name]
+    return [*filter(None, node.input), *captured_names(node)]
+
+
+def captured_names(node: NodeProto) -> list[str]:
+    """The outer tensors that a node's subgraphs read."""
+    names: list[str] = []
     for graph in subgraphs(node):
         local = given_names(graph).union(*(inner.output for inner in graph.node))
         read = [name for inner in graph.node for name in names_read(inner)]

@@ -30,6 +30,7 @@ from scratchv.frontends.onnx.node import Node, all_given
 from scratchv.frontends.onnx.registry import Operator, find_operator
 from scratchv.frontends.onnx.sequences import Item, as_tensor
 from scratchv.frontends.onnx.structure import (
+    captured_names,
     check_nesting,
     describe,
     given_names,
@@ -59,11 +60,12 @@ class Scope:
     standard: bool = False  # in a body from the standard, whose nodes the user has never seen
 
     def find(self, name: str, role: str = "input") -> Item | None:
-        if name and name not in self.tensors:
+        try:
+            return self.tensors[name] if name else None
+        except KeyError:
             raise ModelError(
                 f'the {role} "{name}" is dangling: no node, input or initializer provides it'
-            )
-        return self.tensors[name] if name else None
+            ) from None
 
 
 class Walker:
@@ -174,9 +176,9 @@ class Walker:
             self._build.origins = outer
 
     def _run_node(self, node: NodeProto, scope: Scope) -> None:
-        for name in names_read(node):  # also those of a branch that will be folded away
-            scope.find(name)
         inputs = [scope.find(name) for name in node.input]
+        for name in captured_names(node):  # also those of a branch that will be folded away
+            scope.find(name)
         while inputs and inputs[-1] is None:
             inputs.pop()
         self._take_outputs(node, self._convert(node, inputs, scope), scope)

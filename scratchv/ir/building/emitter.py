@@ -183,6 +183,7 @@ class Emitter:
             folded = fold(definition, operands, attrs, type_)
             if folded is not None:
                 return self.folded(folded, type_.dtype)
+            return self.emit(opcode, operands, types=[type_], **attrs).result
         return self.emit(opcode, operands, **attrs).result
 
     def worked_out(self, value: Value) -> Value | None:

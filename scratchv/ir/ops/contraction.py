@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from scratchv.errors import IRError
 from scratchv.ir.dtypes import Array, DataType
 from scratchv.ir.expr import Dim
 from scratchv.ir.opcodes import OpCode
@@ -69,11 +70,10 @@ def _matmul(a: Array, b: Array) -> Array:
 
 
 def _infer_matmul(a: Value, b: Value, wide: bool) -> Type:
-    require(a.rank >= 2 and b.rank >= 2, f"matmul takes matrices, not {a.type} and {b.type}")
-    require(
-        a.shape[-1] == b.shape[-2],
-        f"{a.type} has {a.shape[-1]} columns, but {b.type} has {b.shape[-2]} rows",
-    )
+    if a.rank < 2 or b.rank < 2:
+        raise IRError(f"matmul takes matrices, not {a.type} and {b.type}")
+    if a.shape[-1] != b.shape[-2]:
+        raise IRError(f"{a.type} has {a.shape[-1]} columns, but {b.type} has {b.shape[-2]} rows")
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return Type(_accumulator(a, b, wide), (*batch, a.shape[-2], b.shape[-1]))
 

@@ -161,11 +161,14 @@ class _Bufferizer:
 
     def _let_go_of_weights(self, op: Instruction) -> None:
         """Those that no later call reads, so that few are held both as they came and packed."""
-        for x in op.operands:
-            if x.instruction and x.constant and x.size != 1:
-                calls = all(user.opcode is OpCode.CALL for user in x.users)
-                if calls and max(map(self.positions.__getitem__, x.users)) == self.positions[op]:
-                    x.instruction.let_go()
+        for x in op.operands if op.opcode is OpCode.CALL else ():
+            if x.instruction and x.constant and (x.user_count == 1 or self._is_last_call(x, op)):
+                x.instruction.let_go()
+
+    def _is_last_call(self, weight: Value, call: Instruction) -> bool:
+        if weight.size == 1 or any(user.opcode is not OpCode.CALL for user in weight.users):
+            return False
+        return max(map(self.positions.__getitem__, weight.users)) == self.positions[call]
 
     def _block_into(self, block: BasicBlock, results: Sequence[tuple[Value, Value]]) -> list[Value]:
         """`results` pairs each tensor that the block hands on with the buffer that it goes to."""
@@ -185,8 +188,8 @@ class _Bufferizer:
     def _require(self, op: Instruction) -> None:
         build = self.build
         for result in op.results if self.options.reserves else ():
-            if result.size not in self.limited and self.sizes.decide(result.size):
-                self.limited.add(result.size)
+            if (size := result.size) not in self.limited and self.sizes.decide(size):
+                self.limited.add(size)
                 outer, build.origins = build.origins, op.origins
                 check_size(build, result)
                 build.origins = outer

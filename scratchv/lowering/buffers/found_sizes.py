@@ -43,7 +43,7 @@ class FoundSizes:
         self.bounds[name] = most
 
     def decide(self, size: Dim) -> bool:
-        return not self.bounds.keys().isdisjoint(free_symbols(size))
+        return bool(self.bounds) and not self.bounds.keys().isdisjoint(free_symbols(size))
 
     def most(self, size: Dim) -> Dim:
         """For memory that is planned before the run."""

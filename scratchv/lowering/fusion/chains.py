@@ -34,7 +34,7 @@ def band(program: Program, options: Options) -> None:
     if not options.fuse or not options.target.has_caches:
         return
     for op in program.entry.walk():
-        if op.opcode is OpCode.CALL and op.block is not None:
+        if op.opcode is OpCode.CALL and op.block is not None and op.result.rank > 2:
             if calls := _attention(program, op, options):
                 merge_calls(program, calls, "attention")
             elif len(calls := _convolutions(program, op, options)) > 1:

@@ -64,7 +64,7 @@ class _Group:
         return 1 + max(depths, default=0)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Read:
     group: _Group
     index: Index
@@ -219,19 +219,20 @@ class _Fuser:
             self._read(op.operands[0], self._through(op, read))
         elif definition.elementwise:
             for x in op.operands:
-                index, whole = (
-                    broadcast_index(read.index, x.shape),
-                    read.once and x.size == op.result.size,
-                )
-                self._read(
-                    x, _Read(group, index, whole, read.direct and x.shape == op.result.shape)
-                )
+                if x.constant:
+                    continue
+                is_like = x.shape == op.result.shape
+                whole = read.once and (is_like or x.size == op.result.size)
+                index = broadcast_index(read.index, x.shape)
+                self._read(x, _Read(group, index, whole, read.direct and is_like))
         elif tail := row_shape(op):
             x = op.operands[0]
             index = (*read.index[: x.rank - len(tail)], *self._row_index(group, tail))
             self._read(x, _Read(group, index, once=True, direct=False))
         else:
             for position, x in enumerate(op.operands):
+                if x.constant:
+                    continue
                 once = _reads_once(op, position)
                 inline = once or op.opcode in POOLS or self._decodes(op, position)
                 # Several lookups at one place in their tables can share the work of finding it.

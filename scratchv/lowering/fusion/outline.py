@@ -49,15 +49,14 @@ def _fill(function: Function, ops: Sequence[Instruction]) -> list[Value]:
     """Copies `ops` into the function, and returns what it must be called with."""
     body = function.add_block(BasicBlock("entry"))
     mapping: dict[Value, Value] = {}
-    arguments = []
+    arguments, tiled = [], {x for op in filter(is_anchor, ops) for x in op.operands}
     for op in ops:
         # A scalar constant becomes an immediate, except where a schedule wants memory.
-        wants_memory = is_anchor(op) or op.opcode is OpCode.SCATTER or OPS[op.opcode].source
+        wants_memory = op.opcode is OpCode.SCATTER or OPS[op.opcode].source
         for operand in op.operands:
             if operand in mapping:
                 continue
-            shared = any(is_anchor(other) and operand in other.operands for other in ops)
-            if operand.constant and operand.size == 1 and not wants_memory and not shared:
+            if operand.constant and operand.size == 1 and not wants_memory and operand not in tiled:
                 assert operand.instruction is not None
                 body.insert(clone_instruction(operand.instruction, mapping))
                 body.last.origins = op.origins  # many layers may share the constant

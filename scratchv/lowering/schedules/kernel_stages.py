@@ -70,9 +70,10 @@ def structure(function: Function) -> Hashable:
     parts: list[Hashable] = [repr(function.attrs), *map(structure, stages_called(function))]
     for op in function.walk():
         attrs = () if op.opcode is OpCode.CALL else tuple(map(_hashable, op.attrs.values()))
-        operands = tuple(numbers[operand] for operand in op.operands)
-        parts.append((op.opcode, operands, attrs, tuple(result.type for result in op.results)))
-        numbers.update({result: len(numbers) + n for n, result in enumerate(op.results)})
+        parts += op.opcode, attrs, tuple(map(numbers.__getitem__, op.operands))
+        for result in op.results:
+            parts.append((result.dtype, result.shape, result.is_buffer))
+            numbers[result] = len(numbers)
     return tuple(parts)
 
 

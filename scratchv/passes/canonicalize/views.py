@@ -108,7 +108,7 @@ def _before_broadcast(value: Value, build: IRBuilder) -> Value:
     if source := value.produced_by(OpCode.BROADCAST):
         return source.operands[0]
     array = value.const_value
-    if array is None or value.is_buffer or not array.size:
+    if array is None or value.is_buffer or not array.size or 0 not in array.strides:
         return value
     stored = without_repeats(array)
     if stored.size == array.size:
@@ -121,7 +121,7 @@ def broadcast_last(op: Instruction, build: IRBuilder) -> Value | None:
     """An elementwise op broadcasts by itself. What it still lacks is added to its result."""
     if not (OPS[op.opcode].elementwise and op.result.shape):
         return None
-    operands = tuple(_before_broadcast(operand, build) for operand in op.operands)
+    operands = tuple([_before_broadcast(operand, build) for operand in op.operands])
     if operands == op.operands:
         return None
     return build.broadcast(build.op(op.opcode, *operands, **op.attrs), op.result.shape)
