@@ -68,7 +68,7 @@ class Extents(NamedTuple):
     totals: bool = False  # integer sums are added to float totals, block by block
 
 
-def _step_cycles(target: Target, rows: int, vectors: int) -> float:
+def _step_cycles(target: Target, core: _Core, rows: int, vectors: int) -> float:
     loads = rows + vectors
     if not target.vector_bytes:
         return 2 * rows * vectors + loads + 1
@@ -78,7 +78,7 @@ def _step_cycles(target: Target, rows: int, vectors: int) -> float:
         vectors * target.vector_bytes / _L2_BYTES_PER_CYCLE,
         _MULTIPLY_ADD_LATENCY,
     )
-    return busiest + _core(target).load_cycles * loads + 0.3  # units never overlap perfectly
+    return busiest + core.load_cycles * loads + 0.3  # units never overlap perfectly
 
 
 def _tile_instructions(target: Target, tile: Tile, size: Extents) -> float:
@@ -110,7 +110,7 @@ def tile_cycles(target: Target, tile: Tile, size: Extents) -> float:
 
     def one(vectors: int) -> float:
         step_bytes, sums = vectors * target.vector_bytes, tile.rows * vectors
-        step = _step_cycles(target, tile.rows, vectors)
+        step = _step_cycles(target, core, tile.rows, vectors)
         if size.steps * step_bytes > target.l1_bytes // 2:
             step += step_bytes * core.stall_per_l2_byte
         if size.totals and not holds_totals(target, tile):
